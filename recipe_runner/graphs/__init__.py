@@ -1,0 +1,1 @@
+"""Model graphs as data: reading, rewriting and writing them."""
