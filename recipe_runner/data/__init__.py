@@ -1,0 +1,1 @@
+"""Data set readers, preprocessing, tasks and their metrics."""

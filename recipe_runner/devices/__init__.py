@@ -1,0 +1,1 @@
+"""Where an artifact runs: the emulator, a GDB server, a Linux board."""

@@ -1,0 +1,1 @@
+"""Runs steps: toolchains, executors and the cache."""

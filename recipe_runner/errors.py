@@ -1,0 +1,75 @@
+"""Expected failures. Anything else that is raised is a bug, and gets a traceback."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import ClassVar, NamedTuple
+
+
+class ExitCode(IntEnum):
+    PASSED = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    UNPROVEN = 3
+    BROKEN_TOOL = 4
+
+
+def worst(codes: Sequence[ExitCode]) -> ExitCode:
+    """The one exit code of several runs."""
+    order = (ExitCode.BAD_INPUT, ExitCode.BROKEN_TOOL, ExitCode.FAILED, ExitCode.UNPROVEN)
+    return next((code for code in order if code in codes), ExitCode.PASSED)
+
+
+class Place(NamedTuple):
+    file: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class RunnerError(Exception):
+    """A cause, a way out, and where to look.
+
+    `key` is the dotted recipe key at fault, such as "model.inputs". When `place` is not given, the
+    controller fills it with that key's file and line.
+    """
+
+    exit_code: ClassVar[ExitCode]
+
+    def __init__(
+        self, cause: str, hint: str = "", *, key: str | None = None, place: Place | None = None
+    ) -> None:
+        super().__init__(cause)
+        self.cause, self.hint, self.key, self.place = cause, hint, key, place
+
+    def __str__(self) -> str:
+        return ": ".join(str(part) for part in (self.place, self.key, self.cause) if part)
+
+
+class InputError(RunnerError):
+    """The recipe, model or data is at fault, which includes a model that the target cannot run."""
+
+    exit_code = ExitCode.BAD_INPUT
+
+
+class ToolError(RunnerError):
+    """A toolchain, the container engine, the disk or a device is at fault."""
+
+    exit_code = ExitCode.BROKEN_TOOL
+
+
+class VerificationError(RunnerError):
+    """A bundle is not what its signer released, or not what the caller demands."""
+
+    exit_code = ExitCode.FAILED
+
+
+def did_you_mean(word: str, choices: Sequence[str]) -> str:
+    """A hint that names the nearest choice, or else all of them."""
+    from difflib import get_close_matches
+
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if near := get_close_matches(word.casefold(), by_folded, n=1):
+        return f"Did you mean '{by_folded[near[0]]}'?"
+    shown = ", ".join(choices[:40]) + (", ..." if len(choices) > 40 else "")
+    return f"Choose from: {shown}."

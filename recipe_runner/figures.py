@@ -1,0 +1,71 @@
+"""Figures, their units and the evidence behind them."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, FiniteFloat
+
+Evidence = Literal["device", "emulated", "simulated", "static", "estimated"]
+Unit = Literal["ratio", "byte", "second", "watt", "count", "hertz", "celsius", "number"]
+
+# Every figure that a run can give, and so every figure that can have a limit.
+UNITS: dict[str, Unit] = {
+    "accuracy": "ratio",
+    "source_accuracy": "ratio",
+    "accuracy_drop": "ratio",
+    "wer": "ratio",
+    "false_accept_rate": "ratio",
+    "mae": "number",
+    "rmse": "number",
+    "agreement": "ratio",
+    "similarity": "ratio",
+    "flash": "byte",
+    "ram": "byte",
+    "arena": "byte",
+    "model_size": "byte",
+    "macs": "count",
+    "ops": "count",
+    "instructions": "count",
+    "cycles": "count",
+    "latency": "second",
+    "latency_p99": "second",
+    "throughput": "hertz",
+    "power": "watt",
+    "temperature": "celsius",
+    "delegated": "ratio",
+    "partitions": "count",
+    "int8_share": "ratio",
+}
+RECALL_PREFIX = "recall."
+
+
+def unit_of(name: str) -> Unit | None:
+    return "ratio" if name.startswith(RECALL_PREFIX) else UNITS.get(name)
+
+
+class Figure(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    value: FiniteFloat
+    unit: Unit
+    evidence: Evidence
+    method: str = ""
+    """One sentence on how it was obtained, and from which file."""
+    interval: tuple[float, float] | None = None
+    """The 95% confidence interval, for a figure taken from a sample."""
+    samples: int | None = None
+
+
+def figure(
+    name: str,
+    value: float,
+    evidence: Evidence,
+    method: str,
+    interval: tuple[float, float] | None = None,
+    samples: int | None = None,
+) -> Figure:
+    unit = unit_of(name)
+    if unit is None:
+        raise KeyError(f"{name} is not a known figure")
+    return Figure(
+        value=value, unit=unit, evidence=evidence, method=method, interval=interval, samples=samples
+    )

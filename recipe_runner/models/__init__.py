@@ -1,0 +1,1 @@
+"""Source models: telling their format, converting them and running them."""

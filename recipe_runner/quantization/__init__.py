@@ -1,0 +1,1 @@
+"""Calibration, quantization, diagnosis and repair."""

@@ -1,0 +1,1 @@
+"""Recipes and target descriptions: schema, loading, units and located errors."""

@@ -1,0 +1,89 @@
+"""What every section of a recipe is built from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    GetJsonSchemaHandler,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema
+
+from recipe_runner.errors import did_you_mean
+from recipe_runner.recipe.units import problem
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The validation context while a user's file is read."""
+
+    folder_of: Callable[[str], Path]
+    """The folder of the file in which this text was written, which `extends` makes vary."""
+
+
+class Section(BaseModel):
+    """A mapping in a recipe. A field's docstring is its entry in the recipe reference."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+    shorthand: ClassVar[str | None] = None
+    """The field that a bare value stands for, as `quantize: int8` does for `precision`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_shorthand(cls, value: object) -> object:
+        if value is None:
+            return {}
+        if cls.shorthand and not isinstance(value, dict | BaseModel):
+            return {cls.shorthand: value}
+        return value
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, core: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> JsonSchemaValue:
+        schema = handler(core)
+        if cls.shorthand:
+            handler.resolve_ref_schema(schema)["x-shorthand"] = cls.shorthand
+        return schema
+
+
+def resolve_path(value: Any, info: ValidationInfo) -> Any:
+    """An existing file or folder, relative to the recipe that names it."""
+    if not isinstance(info.context, Reading) or not isinstance(value, str | int):
+        return value
+    text = str(value)
+    if not text.strip():
+        raise problem("the path is empty", "Name a file or a folder.")
+    folder = info.context.folder_of(text)
+    wanted = folder / Path(text.replace("\\", "/")).expanduser()
+    for path in (folder / text, wanted):
+        if path.exists():
+            return path.resolve()
+    raise problem(f"{wanted} does not exist", _nearest(wanted))
+
+
+def _nearest(missing: Path) -> str:
+    while not missing.parent.exists():
+        missing = missing.parent
+    siblings = sorted(p.name for p in missing.parent.glob("[!.]*"))
+    guess = did_you_mean(missing.name, siblings)
+    if guess.startswith("Did"):
+        return f"There is no '{missing.name}' in {missing.parent}. {guess}"
+    return "Paths are relative to the recipe's folder; check the spelling."
+
+
+RecipePath = Annotated[Path, BeforeValidator(resolve_path)]

@@ -1,0 +1,106 @@
+"""Limits on figures."""
+
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from recipe_runner.errors import did_you_mean
+from recipe_runner.figures import RECALL_PREFIX, UNITS, Unit, unit_of
+from recipe_runner.recipe.base import Section
+from recipe_runner.recipe.units import parse, problem
+
+_QUANTITY = WithJsonSchema({"type": ["string", "number"]})
+
+
+class Change(NamedTuple):
+    """How far a figure may move from the baseline's."""
+
+    amount: float
+    relative: bool
+
+
+# These hold the text as written until _with_units, which knows the figure, reads them.
+_Bound = Annotated[float | None, PlainValidator(lambda text: text), _QUANTITY]
+_Change = Annotated[Change | None, PlainValidator(lambda text: text), _QUANTITY]
+
+
+class Limit(Section):
+    min: _Bound = None
+    """The least that passes, in the figure's unit."""
+    max: _Bound = None
+    """The most that passes."""
+    max_increase: _Change = None
+    """The most that it may exceed the figure of `--baseline`: an amount, or a percentage of that
+    figure. For a figure that is itself a ratio, a percentage means points."""
+    max_decrease: _Change = None
+    """The most that it may fall below the figure of `--baseline`."""
+    evidence: Literal["device", "emulated", "simulated", "estimated"] = "simulated"
+    """The weakest evidence accepted. A `static` figure is exact, and always counts."""
+    confident: bool = False
+    """Demand that the whole 95% confidence interval passes, not only the value."""
+
+    @model_validator(mode="after")
+    def _has_a_bound(self) -> Self:
+        if (self.min, self.max, self.max_increase, self.max_decrease) == (None,) * 4:
+            raise problem("this limit has no bound", "Give it a min or a max.")
+        return self
+
+
+def _flatten_recall(limits: object) -> object:
+    """`--set accept.recall.yes.min=90%` nests what a recipe writes as `recall.yes`."""
+    if not isinstance(limits, dict):
+        return {} if limits is None else limits
+    nested = limits.get("recall")
+    if not isinstance(nested, dict) or not all(isinstance(v, dict) for v in nested.values()):
+        return limits
+    flat = {name: limit for name, limit in limits.items() if name != "recall"}
+    for label, limit in nested.items():
+        name = f"{RECALL_PREFIX}{label}"
+        flat[name] = {**flat.get(name, {}), **limit}
+    return flat
+
+
+def _read(field: str, text: object, unit: Unit) -> float | Change:
+    if field in ("min", "max"):
+        return parse(text, unit)
+    relative = unit != "ratio" and str(text).strip().endswith("%")
+    return Change(parse(text, "ratio" if relative else unit), relative)
+
+
+def _with_units(limits: dict[str, Limit]) -> dict[str, Limit]:
+    errors, result = [], {}
+
+    def refuse(error: PydanticCustomError, *where: str) -> None:
+        errors.append(InitErrorDetails(type=error, loc=where, input=None))
+
+    for name, limit in limits.items():
+        unit = unit_of(name)
+        if unit is None:
+            hint = did_you_mean(name, [*UNITS, f"{RECALL_PREFIX}LABEL"])
+            refuse(problem("there is no such figure", hint), name)
+            continue
+        values = {}
+        for field in ("min", "max", "max_increase", "max_decrease"):
+            try:
+                if (text := getattr(limit, field)) is not None:
+                    values[field] = _read(field, text, unit)
+            except PydanticCustomError as error:
+                refuse(error, name, field)
+        low, high = values.get("min"), values.get("max")
+        if isinstance(low, float) and isinstance(high, float) and low > high:
+            refuse(problem("min is above max, so nothing can pass", "Swap them."), name)
+        result[name] = limit.model_copy(update=values)
+    if errors:
+        raise ValidationError.from_exception_data("accept", errors)
+    return result
+
+
+Accept = Annotated[dict[str, Limit], BeforeValidator(_flatten_recall), AfterValidator(_with_units)]

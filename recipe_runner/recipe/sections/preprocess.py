@@ -1,0 +1,5 @@
+"""From a file to a model's input."""
+
+from pydantic import JsonValue
+
+Preprocess = tuple[JsonValue, ...]

@@ -1,0 +1,7 @@
+"""Graph simplification."""
+
+from recipe_runner.recipe.base import Section
+
+
+class Slim(Section):
+    pass

@@ -1,0 +1,1 @@
+"""The gate, the bundle, its signature and its verification."""

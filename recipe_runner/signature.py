@@ -1,0 +1,25 @@
+"""A model's inputs and outputs.
+
+Every stage keeps the source model's names, shapes and layouts, so tensors are bound by name.
+"""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class TensorSpec(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    shape: tuple[int, ...]
+    """Static, with the batch of 1 where the model has one."""
+    dtype: str
+    """NumPy's name for it."""
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+class Signature(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]

@@ -1,0 +1,1 @@
+"""The six stages, the same for every target."""
