@@ -205,7 +205,7 @@ class _AlignedBuffer:
     def __init__(self, content: bytes) -> None:
         self._content = content
 
-    def Pack(self, builder: Any) -> Any:  # noqa: N802
+    def Pack(self, builder: Any) -> Any:
         if not self._content:
             return schema.BufferT().Pack(builder)
         builder.Prep(_ALIGNMENT, len(self._content))
