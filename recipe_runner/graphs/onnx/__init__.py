@@ -1,0 +1,1 @@
+"""Reading, running, counting and slimming ONNX graphs."""
