@@ -1,0 +1,86 @@
+"""The ways in which a graph can be compiled, from the fastest to the smallest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from recipe_runner.backends.cortex_m.compiler import library
+from recipe_runner.backends.cortex_m.compiler.arena import Arena, plan_arena
+from recipe_runner.backends.cortex_m.compiler.fast.registry import lower_fast
+from recipe_runner.backends.cortex_m.compiler.kernel import Core, Layer, Lowering, Style
+from recipe_runner.backends.cortex_m.compiler.lowering import Lowered, Refusal, lower
+from recipe_runner.backends.cortex_m.compiler.symbols import Symbols
+from recipe_runner.backends.cortex_m.operators.registry import lower_plain
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.tflite.graph import Graph
+
+STYLES = {
+    "speed": Style(),
+    "ram": Style(save_ram=True),
+    "flash": Style(save_flash=True),
+    "small": Style(save_ram=True, save_flash=True),
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The arena's size is exact. Flash and cycles are predictions, good for ranking plans."""
+
+    name: str
+    arena_bytes: int
+    flash_bytes: int
+    cycles: int
+    graph: Graph = field(repr=False)
+    layers: list[Layer] = field(repr=False)
+    arena: Arena = field(repr=False)
+
+
+def refusals(graph: Graph, custom: Sequence[Lowering] = ()) -> list[Refusal]:
+    """Every node that cannot be compiled, with the reason and a way out."""
+    return lower(graph, Style(), [*custom, lower_plain]).refusals
+
+
+def plans(graph: Graph, core: Core, custom: Sequence[Lowering] = ()) -> list[Plan]:
+    """Every plan, the fastest first. `custom` lowerings come before the built-in ones."""
+    return sorted((plan(graph, core, name, custom) for name in STYLES), key=lambda p: p.cycles)
+
+
+def plan(graph: Graph, core: Core, name: str, custom: Sequence[Lowering] = ()) -> Plan:
+    style = STYLES[name]
+    lowered = lower(graph, style, [*custom, lower_fast, lower_plain])
+    _refuse(lowered.refusals)
+    arena = plan_arena(lowered.graph, lowered.layers, scratch_first=False)
+    if arena.nbytes > core.fast_ram_bytes > 0 and not style.save_ram:
+        arena = plan_arena(lowered.graph, lowered.layers, scratch_first=True)
+    cycles = sum(layer.kernel.cycles for layer in lowered.layers)
+    return Plan(
+        name=name,
+        arena_bytes=arena.nbytes,
+        flash_bytes=_flash_bytes(lowered, arena),
+        cycles=cycles if core.dual_issue else 2 * cycles,
+        graph=lowered.graph,
+        layers=lowered.layers,
+        arena=arena,
+    )
+
+
+def _refuse(refused: list[Refusal]) -> None:
+    if refused:
+        lines = [f"\n  {r.node.kind} '{r.node.name}': {r.reason}" for r in refused]
+        raise InputError(
+            "these nodes cannot be compiled for Cortex-M:" + "".join(lines),
+            " ".join(dict.fromkeys(r.way_out for r in refused if r.way_out)),
+            key="model",
+        )
+
+
+def _flash_bytes(lowered: Lowered, arena: Arena) -> int:
+    symbols = Symbols("model", arena)
+    for number, layer in enumerate(lowered.layers):
+        symbols.function(number, layer)
+    kernels = [layer.kernel for layer in lowered.layers if layer.kernel.body]
+    return (
+        symbols.constant_bytes
+        + sum(routine.nbytes for routine in symbols.routines)
+        + sum(kernel.code_bytes for kernel in kernels)
+        + library.rough_code_bytes(header for kernel in kernels for header in kernel.includes)
+    )
