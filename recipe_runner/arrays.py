@@ -22,7 +22,7 @@ INDEX = "index.json"
 
 
 class ArrayWriter:
-    """`with ArrayWriter(folder) as rows: rows.append({name: value})`; the first row sets the form."""
+    """`with ArrayWriter(folder) as rows: rows.append({name: value})`; all rows are alike."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -89,7 +89,7 @@ def to_tensor(value: Array, spec: TensorSpec) -> Array:
 
 
 def to_real(value: Array, spec: TensorSpec) -> Array:
-    """A model's output as real values. Integers without a scale, such as indices, stay as they are."""
+    """An output as real values. Integers without a scale, such as indices, stay as they are."""
     if spec.scale:
         value = (value.astype(np.float64) - (spec.zero_point or 0)) * spec.scale
     return (value.astype(np.float32) if value.dtype.kind == "f" else value).reshape(spec.shape)

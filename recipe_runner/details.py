@@ -129,7 +129,7 @@ class Details(BaseModel):
     soak: list[SoakPoint] = []
     milestones: list[Milestone] = []
     facts: dict[str, JsonValue] = {}
-    """Anything else worth a line in the report, such as a runtime's version or a board's identity."""
+    """Anything else worth a line in the report, such as a runtime's version."""
 
     def merged(self, later: "Details") -> "Details":
         """Findings accumulate; any other table is replaced by its later version."""

@@ -1,6 +1,6 @@
 """One recipe on its way to one target: what stages and back ends work with in the controller."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,6 +58,8 @@ class Artifact:
     """What it was built from."""
     workings: Path | None = None
     """What the back end keeps from the build for its later steps."""
+    irreproducible: Mapping[str, str] = field(default_factory=dict)
+    """Payload files that differ between two builds of the same inputs, each with the reason."""
 
 
 @dataclass

@@ -68,7 +68,7 @@ def resolve_path(value: Any, info: ValidationInfo) -> Any:
     text = str(value)
     if not text.strip():
         raise problem("the path is empty", "Name a file or a folder.")
-    folder = info.context.folder_of(text)
+    folder = info.context.folder_of(value if isinstance(value, str) else text)
     wanted = folder / Path(text.replace("\\", "/")).expanduser()
     for path in (folder / text, wanted):
         if path.exists():

@@ -55,6 +55,8 @@ class Recipe(Section):
     """One definition serves calibration, evaluation and the device."""
     calibration: CalibrationSet | None = None
     """The data that sets quantization ranges. A model that is already quantized needs none."""
+    tuning: DataSet | None = None
+    """The data on which `quantize.repair` compares candidates. By default the calibration set."""
     evaluation: DataSet | None = None
     """The data that judges the artifact. Without it, seeded inputs compare it with the source."""
     quantize: Quantize = Field(default_factory=Quantize)

@@ -71,7 +71,7 @@ def _factor(symbol: str, unit: Unit) -> Decimal:
         prefix = symbol[0].upper()
         raise problem(
             f"'{symbol}' could mean more than one size",
-            f"Write '{prefix}iB' (powers of 1024) or '{prefix.replace('K', 'k')}B' (powers of 1000).",
+            f"Write '{prefix}iB' (base 1024) or '{prefix.replace('K', 'k')}B' (base 1000).",
         )
     for known, factor in FACTORS[unit].items():
         if known.casefold() == symbol.casefold():

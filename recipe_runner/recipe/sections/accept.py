@@ -4,7 +4,6 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     PlainValidator,
     ValidationError,
     WithJsonSchema,
@@ -54,20 +53,6 @@ class Limit(Section):
         return self
 
 
-def _flatten_recall(limits: object) -> object:
-    """`--set accept.recall.yes.min=90%` nests what a recipe writes as `recall.yes`."""
-    if not isinstance(limits, dict):
-        return {} if limits is None else limits
-    nested = limits.get("recall")
-    if not isinstance(nested, dict) or not all(isinstance(v, dict) for v in nested.values()):
-        return limits
-    flat = {name: limit for name, limit in limits.items() if name != "recall"}
-    for label, limit in nested.items():
-        name = f"{RECALL_PREFIX}{label}"
-        flat[name] = {**flat.get(name, {}), **limit}
-    return flat
-
-
 def _read(field: str, text: object, unit: Unit) -> float | Change:
     if field in ("min", "max"):
         return parse(text, unit)
@@ -103,4 +88,4 @@ def _with_units(limits: dict[str, Limit]) -> dict[str, Limit]:
     return result
 
 
-Accept = Annotated[dict[str, Limit], BeforeValidator(_flatten_recall), AfterValidator(_with_units)]
+Accept = Annotated[dict[str, Limit], AfterValidator(_with_units)]

@@ -1,0 +1,72 @@
+"""Lay one document over another, for `extends`, `--set`, target entries and variants."""
+
+from dataclasses import replace
+from os.path import exists
+from pathlib import Path
+
+from recipe_runner.errors import InputError, Place
+from recipe_runner.recipe.document import Node, parse
+from recipe_runner.recipe.schema import Recipe
+from recipe_runner.recipe.validation import models_at
+
+
+def overlay(base: Node, top: Node, keys: tuple[str, ...] = ()) -> Node:
+    """Mappings merge key by key, null removes a key, and anything else replaces what was there."""
+    if not isinstance(top.value, dict):
+        return top
+    if isinstance(base.value, list) and top.value and all(map(str.isdecimal, top.value)):
+        return _overlay_items(base.value, top, top.value, keys)
+    merged = _as_mapping(base, keys)
+    for key, child in top.value.items():
+        if key not in merged:
+            merged[key] = child
+        elif child.is_null:
+            del merged[key]
+        else:
+            merged[key] = overlay(merged[key], child, (*keys, key))
+    return replace(top, value=merged)
+
+
+def _overlay_items(
+    items: list[Node], top: Node, changes: dict[str, Node], keys: tuple[str, ...]
+) -> Node:
+    items = list(items)
+    for position, change in changes.items():
+        if int(position) >= len(items):
+            cause, hint = f"there is no entry {position}", "Entries are counted from 0."
+            raise InputError(cause, hint, key=".".join(keys), place=change.place)
+        items[int(position)] = overlay(items[int(position)], change, keys)
+    return replace(top, value=items)
+
+
+def _as_mapping(node: Node, keys: tuple[str, ...]) -> dict[str, Node]:
+    if isinstance(node.value, dict):
+        return dict(node.value)
+    shorthands = [getattr(model, "shorthand", None) for model in models_at(Recipe, keys)]
+    return {name: node for name in shorthands[:1] if name and not node.is_null}
+
+
+def assignment(text: str, recipe_folder: Path) -> Node:
+    """`a.b=value` as a document."""
+    key, equals, value = text.partition("=")
+    place = Place(f"--set {key}")
+    parts = key.strip().split(".")
+    if not equals or not all(parts):
+        hint = "Write KEY=VALUE, as in --set accept.flash.max=48KiB."
+        raise InputError("this is not an assignment", hint, place=place)
+    if parts[:2] == ["accept", "recall"] and len(parts) > 2:
+        parts[1:3] = [".".join(parts[1:3])]
+    node = _placed(parse(value, place.file, recipe_folder), place)
+    for part in reversed(parts):
+        node = Node({part: node}, place, recipe_folder)
+    return node
+
+
+def _placed(node: Node, place: Place) -> Node:
+    if isinstance(node.value, dict):
+        return Node({k: _placed(v, place) for k, v in node.value.items()}, place, node.folder)
+    if isinstance(node.value, list):
+        return Node([_placed(child, place) for child in node.value], place, node.folder)
+    # A shell completes paths from the current folder, so that serves when the recipe's does not.
+    only_here = exists(node.value) and not exists(node.folder / node.value)  # noqa: PTH110
+    return replace(node, place=place, folder=Path.cwd() if only_here else node.folder)

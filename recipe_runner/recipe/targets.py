@@ -1,0 +1,40 @@
+"""Find a board's description: beside the recipe first, then among those built in."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from recipe_runner.errors import InputError, did_you_mean
+from recipe_runner.recipe import document
+from recipe_runner.recipe.target import Target
+from recipe_runner.recipe.validation import validate
+from recipe_runner.resources import TARGETS
+
+FILE = "target.yaml"
+
+
+def built_in_targets() -> list[Target]:
+    return [read_target(file) for file in sorted(TARGETS.glob(f"*/{FILE}"))]
+
+
+def find_target(name: str, folder: Path) -> Target:
+    wanted = name.strip().casefold()
+    explicit = folder / name.replace("\\", "/")
+    if explicit.suffix in (".yaml", ".yml") or "/" in name.replace("\\", "/"):
+        return read_target(explicit / FILE if explicit.is_dir() else explicit)
+    own = [*folder.glob(f"*/{FILE}"), *folder.glob(f"targets/*/{FILE}")]
+    files = {file.parent.name.casefold(): file for file in (*TARGETS.glob(f"*/{FILE}"), *own)}
+    if wanted not in files and (folder / FILE).is_file():
+        beside = read_target(folder / FILE)
+        files[beside.name] = beside.file
+    if wanted not in files:
+        hint = did_you_mean(name, sorted(files)) + f" A board of your own is targets/NAME/{FILE}."
+        raise InputError(f"there is no target '{name}'", hint, key="target")
+    return read_target(files[wanted])
+
+
+def read_target(file: Path) -> Target:
+    node = document.read(file)
+    if isinstance(node.value, dict):
+        origin = document.Node(str(file.absolute()).replace("${", "$${"), node.place, node.folder)
+        node = replace(node, value={**node.value, "file": origin})
+    return validate(node, Target)
