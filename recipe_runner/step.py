@@ -57,6 +57,10 @@ class StepResult:
     remote_cache: bool = False
     why: str = ""
     """Why it was not in the cache."""
+    toolchain_digest: str = ""
+    """That of the toolchain's lock, or of the packages of its stand-in."""
+    stand_in: bool = False
+    """Whether an interpreter of the user's stood for the locked toolchain."""
 
     def value(self, kind: type[Value]) -> Value:
         """What the worker's function returned."""

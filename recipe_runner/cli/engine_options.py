@@ -1,0 +1,112 @@
+"""The options that say where and how steps run."""
+
+import argparse
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from recipe_runner.engine.options import (
+    EXECUTORS,
+    EngineOptions,
+    Limits,
+    default_cache,
+    usable_cores,
+)
+from recipe_runner.errors import InputError, did_you_mean
+
+SIZES = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
+DURATIONS = {"s": 1, "min": 60, "h": 3600, "d": 86400}
+
+
+def quantity(units: dict[str, int], example: str) -> Callable[[str], float]:
+    """The argparse type of a number with a unit."""
+
+    def parse(text: str) -> float:
+        number = text.rstrip("".join(units)).strip()
+        unit = text.strip().removeprefix(number).strip()
+        if unit not in units or not number.replace(".", "", 1).isdecimal():
+            raise argparse.ArgumentTypeError(
+                f"'{text}' is not like {example}; the units are {', '.join(units)}"
+            )
+        return float(number) * units[unit]
+
+    return parse
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above zero")
+    return int(text)
+
+
+def add_engine_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("where and how stages run")
+    group.add_argument(
+        "--executor",
+        choices=EXECUTORS,
+        default=os.environ.get("RECIPE_RUNNER_EXECUTOR") or "auto",
+        help="auto uses Docker where it can, and otherwise runs locally (default: %(default)s)",
+    )
+    group.add_argument(
+        "--cache",
+        metavar="DIR",
+        default=os.environ.get("RECIPE_RUNNER_CACHE"),
+        help="the cache of steps: a folder, or an fsspec URL such as s3://bucket/cache",
+    )
+    group.add_argument(
+        "--cache-read-only", action="store_true", help="read the cache at a URL, but never write it"
+    )
+    group.add_argument(
+        "--jobs",
+        type=_count,
+        metavar="N",
+        default=usable_cores(),
+        help="how many steps run at once on this machine (default: one for each core)",
+    )
+    group.add_argument(
+        "--step-timeout",
+        type=quantity(DURATIONS, "30min"),
+        metavar="TIME",
+        default=Limits.seconds,
+        help="the time that one step may take (default: 4h)",
+    )
+    group.add_argument(
+        "--step-memory",
+        type=quantity(SIZES, "8GiB"),
+        metavar="SIZE",
+        default=Limits.memory,
+        help="the memory that one container may take (default: 16GiB)",
+    )
+    group.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        default=os.environ.get("DASK_SCHEDULER_ADDRESS"),
+        help="the scheduler for --executor dask",
+    )
+
+
+def engine_options(arguments: argparse.Namespace) -> EngineOptions:
+    if arguments.executor not in EXECUTORS:
+        raise InputError(
+            f"RECIPE_RUNNER_EXECUTOR is '{arguments.executor}', which is not an executor",
+            did_you_mean(arguments.executor, EXECUTORS),
+        )
+    remote = arguments.cache if "://" in (arguments.cache or "") else None
+    if arguments.cache_read_only and not remote:
+        raise InputError(
+            "--cache-read-only needs a cache at a URL",
+            "Name a shared folder as --cache file:///path/to/it.",
+        )
+    return EngineOptions(
+        executor=arguments.executor,
+        cache=default_cache() if remote else local_cache(arguments.cache),
+        remote_cache=remote,
+        remote_read_only=arguments.cache_read_only,
+        jobs=arguments.jobs,
+        limits=Limits(seconds=arguments.step_timeout, memory=int(arguments.step_memory)),
+        scheduler=arguments.scheduler,
+    )
+
+
+def local_cache(named: str | None) -> Path:
+    return Path(named).expanduser() if named else default_cache()

@@ -1,0 +1,170 @@
+"""What all executors share: the order that they get, and how a worker's end is read."""
+
+import shutil
+import signal
+import threading
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from recipe_runner.engine.fingerprint import settings_of
+from recipe_runner.engine.listener import Listener, Task
+from recipe_runner.engine.options import Limits
+from recipe_runner.engine.worker import main, messages
+from recipe_runner.engine.worker.messages import Reply, Request
+from recipe_runner.errors import ToolError
+from recipe_runner.locks import CancelledError
+
+TAIL_LINES = 15
+LONGEST_LINE = 1 << 16
+NEARLY_FULL = 4 << 20
+
+FIXED_ENVIRONMENT = {
+    "LC_ALL": "C.UTF-8",
+    "TZ": "UTC",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONUTF8": "1",
+    "SOURCE_DATE_EPOCH": "315532800",
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+}
+
+
+def sealed_environment(temporary: str) -> dict[str, str]:
+    """That of a step that needs nothing of the user's, nor any accelerator of the host's."""
+    own = {"HOME": temporary, "TMPDIR": temporary, "USER": "worker", "CUDA_VISIBLE_DEVICES": ""}
+    return FIXED_ENVIRONMENT | own
+
+
+def worker_arguments(script: Path | str, work: Path | str, limits: Limits) -> list[str]:
+    """What follows the interpreter. -s and -P keep the user's modules off the path."""
+    return ["-s", "-P", str(script), str(work), str(limits.seconds)]
+
+
+class Output:
+    """Splits what a worker prints into progress and lines of its log."""
+
+    def __init__(self, task: Task, listener: Listener) -> None:
+        self._task, self._listener = task, listener
+        self._partial = b""
+        self.lines: deque[str] = deque(maxlen=10_000)
+
+    def feed(self, data: bytes) -> None:
+        *lines, self._partial = (self._partial + data).replace(b"\r", b"\n").split(b"\n")
+        for line in lines:
+            self._line(line)
+        if len(self._partial) > LONGEST_LINE:
+            self.flush()
+
+    def flush(self) -> None:
+        self._line(self._partial)
+        self._partial = b""
+
+    def _line(self, raw: bytes) -> None:
+        line, _, progress = raw.decode(errors="replace").partition(messages.PROGRESS_MARK)
+        if line.strip():
+            self.lines.append(line)
+            self._listener.log(self._task, line)
+        match progress.split():
+            case [done, total] if done.isdecimal() and total.isdecimal():
+                self._listener.progress(self._task, int(done), int(total))
+
+
+@dataclass(frozen=True)
+class Order:
+    """One execution of a step."""
+
+    task: Task
+    work: Path
+    """An empty folder. The executor leaves the worker's reply and files in it."""
+    limits: Limits
+    output: Output
+    stop: threading.Event
+
+    def request(self) -> Request:
+        step = self.task.step
+        return Request(
+            entry=step.entry,
+            inputs={name: path.absolute() for name, path in step.inputs.items()},
+            file_lists={
+                name: [path.absolute() for path in paths] for name, paths in step.file_lists.items()
+            },
+            settings=settings_of(step),
+            context=dict(step.context),
+        )
+
+    def lay_out(self, request: Request) -> None:
+        (self.work / messages.FILES).mkdir()
+        (self.work / messages.TEMPORARY).mkdir()
+        (self.work / messages.REQUEST).write_bytes(messages.encode(request))
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int
+    image: str | None = None
+    renamed: Mapping[str, str] | None = None
+    """The user's path for each that the worker saw in its stead."""
+
+
+class Executor(Protocol):
+    name: str
+
+    def prepare(self, task: Task) -> None:
+        """Do what is slow and happens once, such as installing the task's toolchain."""
+
+    def execute(self, order: Order) -> Ending:
+        """Run the worker to its end, or until the order's `stop` is set."""
+
+    def close(self) -> None: ...
+
+
+def read_reply(order: Order, ending: Ending, log_file: Path) -> Reply:
+    """The reply of a worker that succeeded. Otherwise raises what went wrong."""
+    order.output.flush()
+    if order.stop.is_set():
+        raise CancelledError
+    file = order.work / messages.REPLY
+    if ending.status != 0 or not file.is_file() or file.is_symlink():
+        raise _crash(order, ending, log_file)
+    reply = messages.decode(Reply, file.read_bytes())
+    if reply.failure:
+        error = reply.failure.error()
+        for seen in sorted(renamed := ending.renamed or {}, key=len, reverse=True):
+            error.cause = error.cause.replace(seen, renamed[seen])
+            error.hint = error.hint.replace(seen, renamed[seen])
+            if error.place:
+                error.place = error.place._replace(
+                    file=error.place.file.replace(seen, renamed[seen])
+                )
+        raise error
+    return reply
+
+
+def _crash(order: Order, ending: Ending, log_file: Path) -> ToolError:
+    step, lines = order.task.step, list(order.output.lines)
+    if shutil.disk_usage(order.work).free < NEARLY_FULL:
+        return ToolError(
+            f"the cache's disk became full during '{step.title}'",
+            "Make room with `recipe-runner cache prune`, or name another folder with --cache.",
+        )
+    log_file.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    how, hint = _death(ending.status, order.limits)
+    tail = "".join(f"\n  {line[:300]}" for line in lines[-TAIL_LINES:])
+    return ToolError(
+        f"the worker for '{step.title}' {how}" + (f". Its log ends:{tail}" if tail else ""),
+        f"{hint}The whole log is in {log_file}.",
+    )
+
+
+def _death(status: int, limits: Limits) -> tuple[str, str]:
+    if status == main.TIMED_OUT:
+        return f"ran out of time after {limits.seconds:g} s", "Allow more with --step-timeout. "
+    number = -status if status < 0 else status - main.SIGNALLED
+    if number == signal.SIGKILL:
+        return "was killed, perhaps for lack of memory", "Try fewer --jobs or more --step-memory. "
+    if number in list(signal.Signals):
+        return f"died of {signal.Signals(number).name}", ""
+    return f"stopped with status {status}", ""

@@ -1,0 +1,68 @@
+"""What passes between the controller and a worker, through the files of the work folder."""
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, JsonValue
+from pydantic_core import to_jsonable_python
+
+from recipe_runner.errors import InputError, Place, RunnerError, ToolError
+from recipe_runner.job import Findings
+
+REQUEST = "request.json"
+REPLY = "reply.json"
+FILES = "files"
+TEMPORARY = "tmp"
+PROGRESS_MARK = "\x1eprogress "
+
+Message = TypeVar("Message", bound=BaseModel)
+
+
+class Request(BaseModel):
+    entry: str
+    inputs: dict[str, Path]
+    file_lists: dict[str, list[Path]]
+    settings: dict[str, JsonValue]
+    context: dict[str, JsonValue]
+
+
+class Failure(BaseModel):
+    bad_input: bool
+    cause: str
+    hint: str
+    key: str | None
+    place: Place | None
+
+    @classmethod
+    def of(cls, error: RunnerError) -> "Failure":
+        return cls(
+            bad_input=isinstance(error, InputError),
+            cause=error.cause,
+            hint=error.hint,
+            key=error.key,
+            place=error.place,
+        )
+
+    def error(self) -> RunnerError:
+        kind = InputError if self.bad_input else ToolError
+        return kind(self.cause, self.hint, key=self.key, place=self.place)
+
+
+class Reply(BaseModel):
+    value: dict[str, JsonValue] = {}
+    findings: Findings = Findings()
+    failure: Failure | None = None
+
+
+def encode(message: BaseModel) -> bytes:
+    """Through the standard library, which keeps NaN and file names that are not UTF-8."""
+    return json.dumps(message.model_dump(by_alias=True), default=_plain).encode()
+
+
+def _plain(value: object) -> object:
+    return str(value) if isinstance(value, Path) else to_jsonable_python(value)
+
+
+def decode(kind: type[Message], data: bytes) -> Message:
+    return kind.model_validate(json.loads(data))

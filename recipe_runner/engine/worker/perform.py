@@ -1,0 +1,72 @@
+"""Calls a step's function, and writes down what came of it."""
+
+import errno
+import faulthandler
+import importlib
+import os
+import runpy
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from recipe_runner.engine.worker import messages
+from recipe_runner.engine.worker.messages import Failure, Reply, Request
+from recipe_runner.errors import RunnerError, ToolError
+from recipe_runner.job import Job
+
+PROGRESS_SECONDS = 0.1
+
+
+class _Progress:
+    def __init__(self) -> None:
+        self._output = os.dup(1)  # A step may redirect its own output to read a vendor's log.
+        self._last = 0.0
+
+    def __call__(self, done: int, total: int) -> None:
+        if done >= total or time.monotonic() - self._last > PROGRESS_SECONDS:
+            self._last = time.monotonic()
+            os.write(self._output, f"{messages.PROGRESS_MARK}{int(done)} {int(total)}\n".encode())
+
+
+def perform(folder: Path) -> None:
+    faulthandler.enable()
+    os.umask(0o022)
+    request = messages.decode(Request, (folder / messages.REQUEST).read_bytes())
+    os.chdir(folder / messages.TEMPORARY)
+    reply = reply_to(request, folder / messages.FILES, _Progress())
+    (folder / messages.REPLY).write_bytes(messages.encode(reply))
+
+
+def reply_to(request: Request, out: Path, progress: Callable[[int, int], None]) -> Reply:
+    job = Job(out, request.inputs, request.file_lists, request.settings, request.context, progress)
+    try:
+        value = _function(request)(job)
+    except RunnerError as error:
+        return Reply(failure=Failure.of(error))
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        return Reply(failure=Failure.of(disk_error(error)))
+    dumped = value.model_dump(mode="json", by_alias=True) if value else {}
+    return Reply(value=dumped, findings=job.findings)
+
+
+def disk_error(error: OSError) -> ToolError:
+    where = f" ({error.filename})" if error.filename else ""
+    return ToolError(
+        f"cannot write to the cache: {error.strerror or error}{where}",
+        "Make room with `recipe-runner cache prune`, or name another folder with --cache.",
+    )
+
+
+def _function(request: Request) -> Callable[[Job], BaseModel | None]:
+    """From a module of the runner, or from the Python file that is the input of that name."""
+    module, _, name = request.entry.partition(":")
+    if module in request.inputs:
+        namespace = runpy.run_path(str(request.inputs[module]))
+    else:
+        namespace = vars(importlib.import_module(module))
+    function: Callable[[Job], BaseModel | None] = namespace[name]
+    return function

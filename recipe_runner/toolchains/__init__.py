@@ -1,0 +1,1 @@
+"""The locked environments in which workers run."""

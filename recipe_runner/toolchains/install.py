@@ -1,0 +1,2 @@
+def install(toolchain, stop, announce):
+    raise NotImplementedError
