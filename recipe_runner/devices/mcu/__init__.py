@@ -1,0 +1,1 @@
+"""Microcontrollers: what describes one, and the two ways to run firmware on it."""

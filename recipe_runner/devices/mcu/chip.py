@@ -1,0 +1,135 @@
+"""The `hardware` section of a Cortex-M target.yaml."""
+
+from itertools import pairwise
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from recipe_runner.recipe.base import Section
+from recipe_runner.recipe.units import Bytes, Hertz, problem
+
+ALL_BITS = 0xFFFF_FFFF
+PERIPHERALS = range(0x4000_0000, 0x6000_0000)
+SYSTEM_START = 0xE000_0000
+
+
+def _any_base(value: Any) -> Any:
+    try:
+        return int(value, 0) if isinstance(value, str) else value
+    except ValueError:
+        raise problem(f"{value!r} is not a whole number", "Write it like 0x20000000.") from None
+
+
+Word = Annotated[int, BeforeValidator(_any_base), Field(ge=0, le=ALL_BITS)]
+Address = Annotated[Word, Field(multiple_of=4)]
+
+
+class Memory(Section):
+    name: str = ""
+    origin: Word = Field(multiple_of=1024)
+    size: Bytes = Field(gt=0, multiple_of=1024)
+    stall: int = Field(default=0, ge=0, le=1000)
+    """Core cycles lost on an access that no cache serves. 0 is tightly coupled memory."""
+
+    @property
+    def end(self) -> int:
+        return self.origin + self.size
+
+
+class Cache(Section):
+    size: Bytes = Field(gt=0, le=2**20)
+    ways: int = Field(gt=0, le=16)
+    line: Literal[4, 8, 16, 32, 64]
+
+    @model_validator(mode="after")
+    def _whole_sets(self) -> Self:
+        if self.size % (self.ways * self.line):
+            raise problem("the size is no multiple of ways times line", "Check the data sheet.")
+        return self
+
+
+class StartupStep(Section):
+    """Sets the bits `mask` of register `write` to `value`, or waits until those of `wait` are."""
+
+    what: str
+    write: Address | None = None
+    wait: Address | None = None
+    mask: Word = ALL_BITS
+    value: Word
+
+    @model_validator(mode="after")
+    def _one_register(self) -> Self:
+        if (self.write is None) == (self.wait is None):
+            raise problem("a step either writes or waits", "Give it one of write and wait.")
+        if self.value & ~self.mask:
+            raise problem("the value has bits outside the mask", "Widen the mask.")
+        if self.address not in PERIPHERALS and self.address < SYSTEM_START:
+            raise problem(f"{self.address:#x} is not a register", "Peripherals are at 0x40000000.")
+        return self
+
+    @property
+    def address(self) -> int:
+        return self.write or self.wait or 0
+
+
+class Mark(Section):
+    """Bits by which the chip says what it is."""
+
+    what: str
+    address: Address
+    mask: Word = ALL_BITS
+    value: Word
+
+
+class Span(NamedTuple):
+    origin: int
+    size: int
+
+
+class Chip(Section):
+    core: Literal["cortex-m4", "cortex-m7"]
+    fpu: Literal["none", "single", "double"] = "single"
+    clock: Hertz = Field(gt=0)
+    """Of the core, once `startup` has run."""
+    flash: Memory
+    ram: tuple[Memory, ...] = Field(min_length=1)
+    """The fastest first."""
+    instruction_cache: Cache | None = None
+    data_cache: Cache | None = None
+    startup: tuple[StartupStep, ...] = ()
+    identity: tuple[Mark, ...] = ()
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.core == "cortex-m4" and self.fpu == "double":
+            raise problem("no Cortex-M4 has a double-precision FPU", "Write single or none.")
+        memories = sorted((self.flash, *self.ram), key=lambda memory: memory.origin)
+        for low, high in pairwise(memories):
+            if low.end > high.origin:
+                raise problem(
+                    f"the memories at {low.origin:#x} and {high.origin:#x} overlap",
+                    "Check their origins and sizes.",
+                )
+        for memory in memories:
+            below = memory.end <= PERIPHERALS.start
+            if not below and not PERIPHERALS.stop <= memory.origin < memory.end <= SYSTEM_START:
+                raise problem(
+                    f"the memory at {memory.origin:#x} reaches into the peripherals",
+                    "Check its origin and size.",
+                )
+        return self
+
+    @property
+    def spans(self) -> list[Span]:
+        """Runs of adjacent RAM: one array may lie across the banks of a run."""
+        spans: list[Span] = []
+        for bank in self.ram:
+            if spans and spans[-1].origin + spans[-1].size == bank.origin:
+                spans[-1] = Span(spans[-1].origin, spans[-1].size + bank.size)
+            else:
+                spans.append(Span(bank.origin, bank.size))
+        return spans
+
+    @property
+    def fast_ram_bytes(self) -> int:
+        return 0 if self.ram[0].stall else self.ram[0].size

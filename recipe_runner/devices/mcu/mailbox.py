@@ -1,0 +1,108 @@
+"""Drives the firmware through the mailbox of targets/cortex-m/board/main.c, on any core."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from math import prod
+from typing import Protocol
+
+import numpy as np
+
+from recipe_runner.arrays import Array, Row, to_real, to_tensor
+from recipe_runner.devices.mcu.image import Image
+from recipe_runner.errors import ToolError
+from recipe_runner.signature import Signature
+
+PCM = "pcm"
+"""The tensor of a sample that holds its raw audio."""
+_HEAD = struct.Struct("<IIiIII")
+
+
+class Command(IntEnum):
+    INIT = 1
+    INVOKE = 2
+    PUSH_AUDIO = 3
+    READ_FEATURES = 4
+
+
+class Core(Protocol):
+    """A core that stands at `firmware_idle` between calls."""
+
+    def read(self, address: int, size: int) -> bytes: ...
+
+    def write(self, address: int, data: bytes) -> None: ...
+
+    def resume(self) -> None:
+        """Run until the firmware is idle again."""
+
+
+class Mailbox:
+    def __init__(self, core: Core, image: Image, signature: Signature) -> None:
+        self._core, self._signature = core, signature
+        self._address = image.symbols["firmware_mailbox"]
+        self._audio = image.symbols.get("firmware_audio")
+        *_, failed_step, self._audio_samples = self._head()
+        self.failed_startup_step: int | None = failed_step - 1 if failed_step else None
+        self.cycles = 0
+        """By the core's own counter, since the last reset()."""
+        count = len(signature.inputs)
+        table = core.read(self._address + _HEAD.size, 4 * (count + len(signature.outputs)))
+        addresses = [address for (address,) in struct.iter_unpack("<I", table)]
+        self._inputs, self._outputs = addresses[:count], addresses[count:]
+
+    def run(self, row: Mapping[str, Array]) -> Row:
+        """Real-valued outputs from a fresh state: from the row's audio, if the firmware hears."""
+        self.reset()
+        if self._audio is not None and PCM in row:
+            self.listen(row[PCM])
+            values = self._infer()
+        else:
+            values = self.invoke([to_tensor(row[s.name], s) for s in self._signature.inputs])
+        pairs = zip(self._signature.outputs, values, strict=True)
+        return {spec.name: to_real(value, spec) for spec, value in pairs}
+
+    def reset(self) -> None:
+        self._send(Command.INIT)
+        self.cycles = 0
+
+    def invoke(self, inputs: Sequence[Array]) -> list[Array]:
+        """Stored values in the model's order. State carries over from the call before."""
+        for address, value in zip(self._inputs, inputs, strict=True):
+            self._core.write(address, value.tobytes())
+        return self._infer()
+
+    def listen(self, pcm: Array) -> None:
+        """Stream audio through the front end, and have it fill the model's input."""
+        samples = pcm.astype("<i2").ravel()
+        for start in range(0, len(samples), self._audio_samples):
+            block = samples[start : start + self._audio_samples]
+            self._core.write(self._audio or 0, block.tobytes())
+            self._send(Command.PUSH_AUDIO, len(block))
+        self._send(Command.READ_FEATURES)
+
+    def _infer(self) -> list[Array]:
+        self._send(Command.INVOKE)
+        outputs = []
+        for address, spec in zip(self._outputs, self._signature.outputs, strict=True):
+            raw = self._core.read(address, prod(spec.shape) * np.dtype(spec.dtype).itemsize)
+            outputs.append(np.frombuffer(raw, spec.dtype).reshape(spec.shape))
+        return outputs
+
+    def _send(self, command: Command, count: int = 0) -> None:
+        self._core.write(self._address, struct.pack("<II", command, count))
+        self._core.resume()
+        pending, _, status, cycles, *_ = self._head()
+        if pending:
+            raise ToolError(
+                "the firmware did not take its command",
+                "Check that nothing else, such as a watchdog or a second debugger, drives the core.",
+            )
+        if status:
+            raise ToolError(
+                f"the firmware's {command.name.lower()} returned status {status}",
+                "Only a kernel fails this way: check the inputs, and any of build.kernels.",
+            )
+        self.cycles += cycles
+
+    def _head(self) -> tuple[int, ...]:
+        return _HEAD.unpack(self._core.read(self._address, _HEAD.size))

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: MIT-0 */
+/* Runs the model on request. A debugger or an emulator stops the core at firmware_idle, writes
+ * the inputs and a command, lets it run to firmware_idle again, and reads the outputs. */
+#include "board.h"
+
+#define DWT_CYCCNT FIRMWARE_REGISTER(0xE0001004)
+
+enum command { NONE, INIT, INVOKE, PUSH_AUDIO, READ_FEATURES };
+
+volatile struct {
+    uint32_t command; /* back to NONE when it is done */
+    uint32_t count;   /* of samples in firmware_audio */
+    int32_t status;
+    uint32_t cycles;
+    uint32_t failed_startup_step;
+    uint32_t audio_capacity;
+    void *inputs[FIRMWARE_CONSTANT(INPUT_COUNT)];
+    const void *outputs[FIRMWARE_CONSTANT(OUTPUT_COUNT)];
+} firmware_mailbox;
+
+__attribute__((section(".bss.firmware_arena"), aligned(16))) static uint8_t
+    arena[FIRMWARE_CONSTANT(ARENA_BYTES)];
+
+#if FIRMWARE_HAS_FRONT_END
+__attribute__((section(".bss.firmware_audio"))) static FIRMWARE_MODEL(front_end) front_end;
+__attribute__((section(".bss.firmware_audio"))) int16_t
+    firmware_audio[FIRMWARE_CONSTANT(FRONT_END_HOP)];
+#endif
+
+void firmware_idle(void);
+
+__attribute__((noinline)) void firmware_idle(void) { __asm__ volatile("" ::: "memory"); }
+
+static int obey(uint32_t command)
+{
+    switch (command) {
+    case INIT:
+        FIRMWARE_MODEL(init)(arena);
+#if FIRMWARE_HAS_FRONT_END
+        FIRMWARE_MODEL(front_end_reset)(&front_end);
+#endif
+        return 0;
+    case INVOKE:
+        return FIRMWARE_MODEL(invoke)(arena);
+#if FIRMWARE_HAS_FRONT_END
+    case PUSH_AUDIO:
+        FIRMWARE_MODEL(front_end_push)(&front_end, firmware_audio, (int)firmware_mailbox.count);
+        return 0;
+    case READ_FEATURES:
+        return FIRMWARE_MODEL(front_end_read)(&front_end, FIRMWARE_MODEL(input)(arena, 0));
+#endif
+    default:
+        return -1;
+    }
+}
+
+void firmware_main(uint32_t failed_step)
+{
+    firmware_mailbox.failed_startup_step = failed_step;
+#if FIRMWARE_HAS_FRONT_END
+    firmware_mailbox.audio_capacity = FIRMWARE_CONSTANT(FRONT_END_HOP);
+#endif
+    obey(INIT);
+    for (int i = 0; i < FIRMWARE_CONSTANT(INPUT_COUNT); i++)
+        firmware_mailbox.inputs[i] = FIRMWARE_MODEL(input)(arena, i);
+    for (int i = 0; i < FIRMWARE_CONSTANT(OUTPUT_COUNT); i++)
+        firmware_mailbox.outputs[i] = FIRMWARE_MODEL(output)(arena, i);
+
+    for (;;) {
+        firmware_flush();
+        firmware_idle();
+        firmware_flush();
+        if (firmware_mailbox.command != NONE) {
+            const uint32_t start = DWT_CYCCNT;
+            firmware_mailbox.status = obey(firmware_mailbox.command);
+            firmware_mailbox.cycles = DWT_CYCCNT - start;
+            firmware_mailbox.command = NONE;
+        }
+    }
+}
