@@ -1,0 +1,1 @@
+"""Which nodes an accelerator runs, and which stay on the CPU."""

@@ -1,0 +1,1 @@
+"""Linux boards: what a payload tells them, and measuring on them."""
