@@ -45,7 +45,7 @@ class Quantize(Section):
     any text. In an int8 model they are fp16 on an accelerator and fp32 elsewhere; in an fp16 model
     they are fp32."""
     equalize: bool = False
-    """Bring channels that share a scale to a like range, and undo it in the next layer's weights."""
+    """Give channels that share a scale a like range, and undo that in the next layer."""
     correct_bias: bool = False
     """Cancel the mean error that rounding a layer's weights adds to its output."""
     rewrites: Annotated[tuple[Rewrite, ...], _AsList] = ()

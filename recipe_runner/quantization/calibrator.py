@@ -1,0 +1,79 @@
+"""From a float network, samples and choices to a scheme. Each pass over the samples is made once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from recipe_runner.arrays import Arrays
+from recipe_runner.quantization.network import Network, Range, Scheme
+from recipe_runner.quantization.ranges import choose_ranges
+from recipe_runner.quantization.selection import named_layers
+from recipe_runner.quantization.settings import Choices, Request
+from recipe_runner.quantization.statistics import Statistics, observe, require_finite
+
+
+def load_network(request: Request, file: Path) -> Network:
+    # Each format's libraries take a good part of a second to import.
+    if request.family == "tflite":
+        from recipe_runner.quantization.tflite.network import load_tflite
+
+        return load_tflite(file, 16 if request.precision == "int16" else 8)
+    from recipe_runner.quantization.onnx.network import load_onnx
+
+    return load_onnx(file, request.family)
+
+
+@dataclass
+class Calibrated:
+    """A float network after its rewrites, and what the calibration set showed in it."""
+
+    network: Network
+    statistics: Statistics
+    _ranges: dict[tuple[str, float], dict[str, Range]] = field(default_factory=dict)
+
+    def scheme(self, choices: Choices) -> Scheme:
+        layers = self.network.layers
+        kept = named_layers(layers, choices.keep_float)
+        integer = [layer for layer in layers if layer.quantizable and layer.name not in kept]
+        require_finite(self.statistics, (t for x in integer for t in (*x.inputs, *x.outputs)))
+        key = (choices.method, choices.percentile)
+        if key not in self._ranges:
+            self._ranges[key] = choose_ranges(self.network, self.statistics, *key)
+        corrected = self.statistics.items() if choices.correct_bias else ()
+        return Scheme(
+            self._ranges[key],
+            frozenset(layer.name for layer in integer),
+            {name: observed.means for name, observed in corrected if observed.finite},
+            kept,
+        )
+
+
+class Calibrator:
+    def __init__(
+        self, network: Network, samples: Arrays, progress: Callable[[int, int], None]
+    ) -> None:
+        self.source, self._samples, self._progress = network, samples, progress
+        self._done: dict[tuple[Sequence[str], bool], Calibrated] = {}
+
+    def calibrated(self, choices: Choices) -> Calibrated:
+        key = (choices.rewrites, choices.equalize)
+        if key not in self._done:
+            self._done[key] = self._calibrate(choices)
+        return self._done[key]
+
+    def _calibrate(self, choices: Choices) -> Calibrated:
+        """Where a rewrite finds nothing to do, the result is the very one from before it."""
+        if choices.equalize:
+            before = self.calibrated(choices.changed(equalize=False))
+            seen = {name: x.magnitudes for name, x in before.statistics.items() if x.finite}
+            network = before.network.equalized(seen)
+            return self._observe(network) if network else before
+        if choices.rewrites:
+            network = self.source.with_folded_slices()
+            return self._observe(network) if network else self.calibrated(Choices())
+        return self._observe(self.source)
+
+    def _observe(self, network: Network) -> Calibrated:
+        total = len(self._samples)
+        statistics = observe(network, self._samples, lambda done: self._progress(done, total))
+        return Calibrated(network, statistics)

@@ -1,0 +1,100 @@
+"""The step that finds out whether the calibration set is like the real inputs."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+
+from recipe_runner.arrays import Array, Arrays
+from recipe_runner.details import Diagnosis
+from recipe_runner.job import Job
+from recipe_runner.quantization import settings
+from recipe_runner.quantization.calibrator import load_network
+from recipe_runner.quantization.effort import affordable_rows
+from recipe_runner.quantization.network import EVERYTHING, Network, Range
+from recipe_runner.quantization.ranges import useful_ranges
+from recipe_runner.quantization.settings import Request
+
+_MACS_TO_SPEND = 1e10
+_MOST_ROWS = 128
+_LOOKED_AT = 1 << 14
+# A sample counts as clipped when it loses this share of a tensor's energy. A healthy calibration
+# set leaves next to no such samples, though some single values always overshoot.
+_HARMFUL_LOSS = 1e-3
+_ALARMING_SAMPLES = 0.2
+_WASTEFUL_WIDTH = 16
+
+
+@dataclass
+class _Tally:
+    name: str
+    covered: Range
+    useful: Range
+    real: Range = Range(0, 0)  # noqa: RUF009
+    clipped_values: float = 0
+    clipped_samples: int = 0
+
+    def add(self, values: Array) -> bool:
+        values = np.clip(values.ravel()[:: (values.size // _LOOKED_AT) | 1], *self.useful)
+        real = Range(float(values.min(initial=0)), float(values.max(initial=0)))
+        self.real = self.real.hull(real)
+        if real.hull(self.covered) == self.covered:
+            return False
+        lost = values - np.clip(values, *self.covered)
+        harmed = bool(lost @ lost > _HARMFUL_LOSS * (values @ values))
+        self.clipped_values += np.count_nonzero(lost) / lost.size
+        self.clipped_samples += harmed
+        return harmed
+
+
+def measure(job: Job) -> None:
+    request, folder = job.settings(Request), job.inputs["calibrated"]
+    network = load_network(request, folder / settings.MODEL_FILES[request.family])
+    useful = useful_ranges(network)
+    tallies = [
+        _Tally(name, Range(*seen), useful.get(name, EVERYTHING))
+        for name, seen in json.loads((folder / settings.SEEN_RANGES).read_text()).items()
+    ]
+    samples, trace = Arrays(job.inputs["samples"]), network.tracer()
+    positions = affordable_rows(network, len(samples), _MACS_TO_SPEND, _MOST_ROWS)
+    harmed = 0
+    for position in positions:
+        values = trace(samples[position])
+        harmed += max((tally.add(values[tally.name]) for tally in tallies), default=False)
+    _report(job, network, tallies, len(positions), harmed)
+
+
+def _report(job: Job, network: Network, tallies: list[_Tally], count: int, harmed: int) -> None:
+    inputs = [tally for tally in tallies if tally.name in network.inputs]
+    job.details.facts["calibration_clipping"] = {
+        "samples_checked": count,
+        "share_of_samples_clipped": harmed / count,
+        "share_of_input_values_clipped": max((t.clipped_values for t in inputs), default=0) / count,
+    }
+    causes = [
+        f"the calibration set spans far more than real inputs do: {_spans(tally)}"
+        for tally in inputs
+        if 0 < _width(tally.real) * _WASTEFUL_WIDTH < _width(tally.covered)
+    ]
+    for suspects in (inputs, tallies):
+        worst = max(suspects, key=lambda tally: tally.clipped_samples, default=None)
+        if worst and worst.clipped_samples > max(_ALARMING_SAMPLES * count, 1):
+            causes.append(
+                f"the calibration set's ranges clip {harmed / count:.0%} of {count} real inputs: "
+                + _spans(worst)
+            )
+    if causes:
+        cause = causes[0][0].upper() + causes[0][1:] + "."
+        remedy = "Calibrate on inputs like the real ones: every class, prepared in the same way."
+        lines = "calibration: PATH  # a hundred or more typical inputs"
+        job.details.diagnoses.append(Diagnosis(cause=cause, remedy=remedy, recipe_lines=lines))
+        job.warn(cause)
+
+
+def _width(covered: Range) -> float:
+    return covered.high - covered.low
+
+
+def _spans(tally: _Tally) -> str:
+    covered, real = (f"{low:.3g} to {high:.3g}" for low, high in (tally.covered, tally.real))
+    return f"'{tally.name}' was calibrated for {covered}, and the evaluation set gives {real}"

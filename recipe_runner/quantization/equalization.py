@@ -1,0 +1,27 @@
+"""By how much to divide each channel of a tensor, so that one scale serves them all."""
+
+import numpy as np
+
+from recipe_runner.arrays import Array
+from recipe_runner.quantization.statistics import coarse
+
+_MOST_GAIN = 32
+
+
+def channel_divisors(magnitudes: Array, weights: Array | None) -> Array:
+    """From 1 for the channel that gains nothing, down to 1/32.
+
+    The next layer's weights are multiplied to match. A depthwise layer has a scale for each channel
+    and takes that for free: its `weights` is None. Any other layer mixes channels under one scale,
+    so there the unevenness is split with `weights`, the largest weight on each channel.
+    """
+    levels = _relative(magnitudes)
+    if weights is not None:
+        levels = _relative(np.sqrt(levels / _relative(weights)))
+    return coarse(levels).astype(np.float32)
+
+
+def _relative(values: Array) -> Array:
+    if not values.any():
+        return np.ones(len(values))
+    return np.asarray(np.maximum(values / values.max(), 1 / _MOST_GAIN))

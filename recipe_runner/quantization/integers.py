@@ -1,0 +1,61 @@
+"""From real numbers to integers and their scales."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from recipe_runner.arrays import Array
+from recipe_runner.quantization.network import Range
+
+# Below this a tensor or a filter counts as all zeros, and its scale stays a normal float.
+_TINY = 5e-7
+_WEIGHT_LIMIT = 127
+
+
+class Grid(NamedTuple):
+    """real = scale * (stored - zero_point)"""
+
+    scale: float
+    zero_point: int
+
+
+def grid_for(covered: Range, bits: int, symmetric: bool) -> Grid:
+    low, high = min(covered.low, 0), max(covered.high, 0)
+    top = (1 << (bits - 1)) - 1
+    if symmetric:
+        return Grid(float(np.float32(max(-low, high, _TINY) / top)), 0)
+    scale = float(np.float32(max(high - low, 2 * _TINY) / (2 * top + 1)))
+    return Grid(scale, min(round(-low / scale) - top - 1, top))
+
+
+def to_integers(values: Array, grid: Grid, dtype: str) -> Array:
+    bounds = np.iinfo(dtype)
+    steps = np.rint(values.astype(np.float64) / grid.scale) + grid.zero_point
+    return np.asarray(np.clip(steps, bounds.min, bounds.max)).astype(dtype)
+
+
+def along(vector: Array, axis: int, rank: int) -> Array:
+    """A vector shaped to broadcast along one axis."""
+    return vector.reshape([-1 if position == axis % rank else 1 for position in range(rank)])
+
+
+def peaks(values: Array, axis: int) -> Array:
+    """The largest magnitude in each slice along an axis."""
+    return np.asarray(np.abs(np.moveaxis(values, axis, 0)).reshape(values.shape[axis], -1).max(1))
+
+
+class Weights(NamedTuple):
+    stored: Array
+    scales: Array
+    error: Array
+    """What rounding added to each weight."""
+
+
+def round_weights(values: Array, axis: int | None, least_scale: Array | float = 0) -> Weights:
+    """Symmetric int8, with a scale for each slice along `axis` or, with None, one for all."""
+    largest = np.abs(values).max(initial=0).reshape(1) if axis is None else peaks(values, axis)
+    least = np.max(least_scale) if axis is None else least_scale
+    scales = np.maximum(np.maximum(largest, _TINY) / _WEIGHT_LIMIT, least).astype(np.float32)
+    spread = along(scales, axis or 0, values.ndim)
+    stored = np.clip(np.rint(values / spread), -_WEIGHT_LIMIT, _WEIGHT_LIMIT)
+    return Weights(stored.astype(np.int8), scales, stored * spread - values)

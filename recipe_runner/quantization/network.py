@@ -1,0 +1,123 @@
+"""A float model as calibration, diagnosis and repair see it, whatever its format."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from math import inf
+from typing import NamedTuple, Protocol
+
+from recipe_runner.arrays import Array, Row
+from recipe_runner.signature import Signature
+
+Runner = Callable[[Row], Row]
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+
+    def hull(self, other: "Range") -> "Range":
+        return Range(min(self.low, other.low), max(self.high, other.high))
+
+    def within(self, other: "Range") -> "Range":
+        return Range(max(self.low, other.low), min(self.high, other.high))
+
+
+EVERYTHING = Range(-inf, inf)
+
+
+class Role(Enum):
+    WEIGHTED = auto()
+    """A convolution, a matrix product or a recurrent layer."""
+    MOVES = auto()
+    """Copies values, and so needs one scale for its inputs and outputs."""
+    POOLS = auto()
+    """Picks or averages values, also under one scale."""
+    SIGMOID = auto()
+    PRODUCT = auto()
+    OTHER = auto()
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    op: str
+    role: Role
+    inputs: tuple[str, ...]
+    """Only tensors that are computed and hold floats count, here and in `outputs`."""
+    outputs: tuple[str, ...]
+    macs: int = 0
+    quantizable: bool = True
+    depthwise: bool = False
+    responds_to: Range = EVERYTHING
+    """Inputs beyond this range give the same output as its ends do."""
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """All that is needed to quantize a network."""
+
+    ranges: Mapping[str, Range]
+    integer: frozenset[str]
+    """The layers to quantize."""
+    means: Mapping[str, Array] = field(default_factory=dict)
+    """Each channel's mean, for the tensors whose readers get their bias corrected."""
+    kept: frozenset[str] = frozenset()
+    """The layers that `keep_float` names."""
+
+
+class Quantized(NamedTuple):
+    content: bytes
+    signature: Signature
+    runner: Callable[[], Runner]
+    constant_bytes: int
+    live_bytes: int
+    """The most working memory that its tensors take at once."""
+
+
+class Network(Protocol):
+    layers: Sequence[Layer]
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    shares_scales: bool
+    """Whether every tensor is stored as integers, and not only what weighted layers read."""
+    symmetric: bool
+    bits: int
+
+    def channel_axis(self, tensor: str) -> int: ...
+
+    def float_content(self) -> bytes: ...
+
+    def tracer(self) -> Runner:
+        """Runs it in float, and gives the inputs, the outputs and every layer's outputs."""
+
+    def quantize(self, scheme: Scheme) -> Quantized: ...
+
+    def probe(self, scheme: Scheme, watched: Sequence[str]) -> Runner:
+        """From a row of the tracer to the `watched` tensors and any outputs that may differ."""
+
+    def equalized(self, magnitudes: Mapping[str, Array]) -> "Network | None":
+        """The same function with more even channels; None where no tensor can be evened."""
+
+    def with_folded_slices(self) -> "Network | None":
+        """The same function, with slicing done by the next convolution; None if there is none."""
+
+
+def activations(network: Network) -> list[str]:
+    names = (name for layer in network.layers for name in (*layer.inputs, *layer.outputs))
+    return list(dict.fromkeys(names))
+
+
+def readers(layers: Sequence[Layer]) -> dict[str, list[Layer]]:
+    found: dict[str, list[Layer]] = {}
+    for layer in layers:
+        for name in layer.inputs:
+            found.setdefault(name, []).append(layer)
+    return found
+
+
+def integer_share(layers: Sequence[Layer], integer: frozenset[str]) -> float:
+    """Of the multiply-accumulates; of the layers, in a model that has none."""
+    if total := sum(layer.macs for layer in layers):
+        return sum(layer.macs for layer in layers if layer.name in integer) / total
+    return len(integer) / max(len(layers), 1)

@@ -1,0 +1,32 @@
+"""Which layers `keep_float` names."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from recipe_runner.errors import InputError, did_you_mean
+from recipe_runner.graphs.op_names import known_name, matches
+from recipe_runner.quantization.network import Layer
+
+
+def named_layers(
+    layers: Sequence[Layer], patterns: Sequence[str], warn: Callable[[str], None] = lambda _: None
+) -> frozenset[str]:
+    chosen: set[str] = set()
+    for pattern in patterns:
+        text = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)
+        found = {
+            layer.name
+            for layer in layers
+            if text.fullmatch(layer.name) or matches(pattern, layer.op, depthwise=layer.depthwise)
+        }
+        if not found and not known_name(pattern):
+            names = [*sorted({layer.op for layer in layers}), *(layer.name for layer in layers)]
+            raise InputError(
+                f"'{pattern}' is neither an operator type nor a node of the model",
+                did_you_mean(pattern, names),
+                key="quantize.keep_float",
+            )
+        if not found:
+            warn(f"quantize.keep_float names {pattern}, but the model has no such operator.")
+        chosen |= found
+    return frozenset(chosen)

@@ -1,0 +1,70 @@
+"""What the controller and the workers of this package tell each other."""
+
+import json
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from recipe_runner.recipe.sections.quantize import Method, Precision, Quantize, Rewrite
+from recipe_runner.signature import Signature
+
+Family = Literal["tflite", "tensorrt", "rknn"]
+"""Whose rules of quantization apply."""
+
+MODEL_FILES: dict[Family, str] = {
+    "tflite": "model.tflite",
+    "tensorrt": "model.onnx",
+    "rknn": "model.onnx",
+}
+CALIBRATED = "calibrated"
+"""A folder: the float graph that was calibrated, and the range that each tensor showed."""
+SEEN_RANGES = "seen.json"
+EXTRAS = "extras"
+VENDOR_PLAN = "plan.json"
+
+
+class Choices(BaseModel):
+    """The keys of `quantize` that a repair searches. With the data, they decide every byte."""
+
+    model_config = ConfigDict(frozen=True)
+
+    method: Method = "min-max"
+    percentile: float = 99.99
+    equalize: bool = False
+    correct_bias: bool = False
+    rewrites: tuple[Rewrite, ...] = ()
+    keep_float: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, section: Quantize) -> "Choices":
+        return cls(**{key: getattr(section, key) for key in cls.model_fields})
+
+    def changed(self, **changes: object) -> "Choices":
+        return Choices.model_validate(self.model_dump() | changes)
+
+    def recipe_lines(self, precision: str) -> str:
+        keys = {"precision": precision, "method": self.method}
+        lines = [f"  {key}: {value}" for key, value in keys.items()]
+        for key, value in self.model_dump(exclude_defaults=True, exclude=set(keys)).items():
+            lines.append(f"  {key}: {json.dumps(value, ensure_ascii=False)}")
+        return "\n".join(["quantize:", *lines])
+
+
+class Request(BaseModel):
+    family: Family
+    precision: Precision
+    choices: Choices = Choices()
+
+
+class Result(BaseModel):
+    signature: Signature
+
+
+class VendorPlan(BaseModel):
+    """How a vendor's compiler is to quantize the float graph beside it."""
+
+    version: Literal[1] = 1
+    keep_float: list[str]
+    """The nodes to run in fp16."""
+    ranges: dict[str, tuple[float, float]]
+    """By tensor name, in place of those from the compiler's own calibration."""

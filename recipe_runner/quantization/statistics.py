@@ -1,0 +1,124 @@
+"""What each tensor holds over a set of samples, in one pass and in bounded memory."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import numpy as np
+
+from recipe_runner.arrays import Array, Row
+from recipe_runner.errors import InputError
+from recipe_runner.quantization.network import Network, Range, activations
+
+# A float's top bits are its bin: 64 bins an octave, and no need to know the range beforehand.
+_DROPPED_BITS = 17
+_BINS = 1 << (32 - _DROPPED_BITS)
+_MOST_COUNTED = 1 << 15
+_STRIDES = (1, 11, 23, 47, 97, 197, 397, 797)  # primes, which fall on every channel in turn
+
+
+def coarse(values: Array) -> Array:
+    """Rounded away from zero to 8 significant bits.
+
+    CPUs differ in the last bits of a float sum, and the quantized model should not.
+    """
+    fraction, exponent = np.frexp(np.asarray(values, np.float64))
+    steps = np.ceil(np.abs(fraction) * 256 - 0.01)
+    return np.asarray(np.ldexp(np.copysign(steps, fraction) / 256, exponent))
+
+
+class Histogram:
+    """A distribution, as the share of values below each of some ascending edges."""
+
+    def __init__(self, counts: Array) -> None:
+        bins = np.flatnonzero(counts).astype(np.uint32)
+        inner, outer = (((bins + step) << _DROPPED_BITS).view(np.float32) for step in (0, 1))
+        order = np.argsort(outer)
+        self.lows = np.minimum(inner, outer)[order].astype(np.float64)
+        self.highs = np.maximum(inner, outer)[order].astype(np.float64)
+        self.shares = counts[bins][order] / max(counts.sum(), 1)
+
+    @property
+    def centres(self) -> Array:
+        return np.asarray((self.lows + self.highs) / 2)
+
+    def quantile(self, share: float) -> float:
+        position = min(int(np.searchsorted(np.cumsum(self.shares), share)), len(self.shares) - 1)
+        return float((self.highs if share > 0.5 else self.lows)[position])
+
+    def share_below(self, values: Array) -> Array:
+        upto = np.cumsum(self.shares)
+        edges = np.column_stack([self.lows, self.highs]).ravel()
+        return np.asarray(
+            np.interp(values, edges, np.column_stack([upto - self.shares, upto]).ravel())
+        )
+
+
+class Observed:
+    """One tensor's extremes and means by channel, and the distribution of its values."""
+
+    def __init__(self, axis: int) -> None:
+        self._axis, self._samples = axis, 0
+        self._counts = np.zeros(_BINS, np.uint32)
+        self._lows = self._highs = self._sums = np.zeros(1)
+
+    def add(self, values: Array) -> None:
+        values = np.ascontiguousarray(values, np.float32)
+        if not values.size:
+            return
+        axis = self._axis % values.ndim if values.ndim > 1 else 0
+        others = tuple(other for other in range(values.ndim) if other != axis)
+        self._lows = np.minimum(self._lows, values.min(others))
+        self._highs = np.maximum(self._highs, values.max(others))
+        self._sums = self._sums + values.sum(others) * (values.shape[axis] / values.size)
+        stride = next((s for s in _STRIDES if values.size <= s * _MOST_COUNTED), _STRIDES[-1])
+        some = values.ravel()[self._samples % stride :: stride]
+        bins = np.bincount(some.view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
+        np.add(self._counts, bins, out=self._counts, casting="unsafe")
+        self._samples += 1
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self._lows).all() and np.isfinite(self._highs).all())
+
+    @cached_property
+    def range(self) -> Range:
+        """It always holds zero, which padding needs."""
+        return Range(float(coarse(self._lows.min())), float(coarse(self._highs.max())))
+
+    @property
+    def magnitudes(self) -> Array:
+        return coarse(np.maximum(-self._lows, self._highs))
+
+    @property
+    def means(self) -> Array:
+        return coarse(self._sums / max(self._samples, 1))
+
+    @cached_property
+    def histogram(self) -> Histogram:
+        return Histogram(self._counts)
+
+
+Statistics = dict[str, Observed]
+
+
+def observe(
+    network: Network, rows: Iterable[Row], progress: Callable[[int], None] = lambda _done: None
+) -> Statistics:
+    statistics = {name: Observed(network.channel_axis(name)) for name in activations(network)}
+    trace = network.tracer()
+    with np.errstate(invalid="ignore", over="ignore"):
+        for done, row in enumerate(rows, 1):
+            values = trace(row)
+            for name, observed in statistics.items():
+                observed.add(values[name])
+            progress(done)
+    return statistics
+
+
+def require_finite(statistics: Statistics, tensors: Iterable[str]) -> None:
+    if name := next((name for name in tensors if not statistics[name].finite), None):
+        raise InputError(
+            f"tensor '{name}' holds NaN or infinity on the calibration set, so it has no range",
+            "Check the preprocessing, or list the nodes around it in quantize.keep_float.",
+            key="calibration",
+        )

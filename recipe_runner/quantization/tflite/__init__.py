@@ -1,0 +1,1 @@
+"""Quantizing TFLite graphs."""

@@ -1,0 +1,80 @@
+"""Evens out the channels between two TFLite layers, at no cost in the quantized model."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from ai_edge_litert.schema_py_generated import ActivationFunctionType
+
+from recipe_runner.arrays import Array
+from recipe_runner.graphs.tflite.graph import Graph, Node, Tensor
+from recipe_runner.quantization.equalization import channel_divisors
+from recipe_runner.quantization.integers import along, peaks
+from recipe_runner.quantization.tflite.rules import FILTERS
+from recipe_runner.quantization.tflite.weights import has_constant_filter, values_of
+
+# f(x / s) = f(x) / s for each channel, whatever the positive s.
+_TRANSPARENT = ("RELU", "LEAKY_RELU", "PRELU", "PAD", "MAX_POOL_2D", "AVERAGE_POOL_2D", "MEAN")
+_TRANSPARENT_FUSED = (ActivationFunctionType.NONE, ActivationFunctionType.RELU)
+
+
+def equalize(graph: Graph, magnitudes: Mapping[str, Array]) -> Graph | None:
+    graph = replace(graph, nodes=[replace(node, inputs=list(node.inputs)) for node in graph.nodes])
+    changed = False
+    for node in graph.nodes:
+        if not has_constant_filter(node) or node.output.name not in magnitudes:
+            continue
+        if readers := _next_filters(graph, node):
+            seen = magnitudes[readers[0].input(FILTERS[readers[0].op].data).name]
+            _rescale(node, readers, channel_divisors(seen, _largest_weights(readers)))
+            changed = True
+    return graph if changed else None
+
+
+def _next_filters(graph: Graph, node: Node) -> list[Node]:
+    """All that read the node's output, if they all can undo a scaling of its channels."""
+    fused = getattr(node.options, "fusedActivationFunction", ActivationFunctionType.NONE)
+    if fused not in _TRANSPARENT_FUSED or node.output in graph.outputs:
+        return []
+    tensor, found = node.output, []
+    for reader in graph.consumers(tensor):
+        if has_constant_filter(reader) and _reads_channels(reader, tensor):
+            found.append(reader)
+        elif _keeps_channels(reader, tensor) and (further := _next_filters(graph, reader)):
+            found += further
+        else:
+            return []
+    return found
+
+
+def _reads_channels(node: Node, tensor: Tensor) -> bool:
+    return node.op == "DEPTHWISE_CONV_2D" or node.input(1).shape[-1] == tensor.shape[-1]
+
+
+def _keeps_channels(node: Node, tensor: Tensor) -> bool:
+    if node.op not in (*_TRANSPARENT, "RESHAPE") or node.inputs[0] is not tensor:
+        return False
+    if node.op == "MEAN":
+        axes = node.input(1).data
+        return axes is not None and len(tensor.shape) - 1 not in axes % len(tensor.shape)
+    return node.output.shape[-1:] == tensor.shape[-1:]
+
+
+def _largest_weights(readers: list[Node]) -> Array | None:
+    mixing = [peaks(values_of(n.input(1)), -1) for n in readers if n.op != "DEPTHWISE_CONV_2D"]
+    return np.max(mixing, 0) if mixing else None
+
+
+def _rescale(producer: Node, readers: list[Node], divisors: Array) -> None:
+    form = FILTERS[producer.op]
+    _multiply(producer, 1, 1 / divisors, form.output_axis)
+    if producer.optional_input(form.bias):
+        _multiply(producer, form.bias, 1 / divisors, 0)
+    for reader in readers:
+        _multiply(reader, 1, np.repeat(divisors, reader.input(1).shape[-1] // len(divisors)), -1)
+
+
+def _multiply(node: Node, position: int, factors: Array, axis: int) -> None:
+    tensor = node.input(position)
+    scaled = values_of(tensor) * along(factors, axis, len(tensor.shape))
+    node.inputs[position] = replace(tensor, data=scaled)

@@ -1,0 +1,132 @@
+"""Turns a float TFLite graph into an integer one, with any chosen layers left in float."""
+
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from recipe_runner.graphs.tflite.graph import Graph, Node, Quantization, Signature, Tensor
+from recipe_runner.quantization.integers import Grid, grid_for, to_integers
+from recipe_runner.quantization.network import Range, Role, Scheme
+from recipe_runner.quantization.tflite.rules import FILTERS, INT16_FIXED_OUTPUT, LSTM, RULES
+from recipe_runner.quantization.tflite.weights import (
+    LSTM_CELL,
+    quantize_filter,
+    quantize_lstm,
+    values_of,
+)
+
+
+def is_float(tensor: Tensor) -> bool:
+    return tensor.dtype == np.float32
+
+
+def to_integer(graph: Graph, scheme: Scheme, bits: int) -> Graph:
+    """An input or an output becomes an integer unless the layer beside it stays in float.
+
+    The scheme's ranges must be shared already, or the graph is littered with rescaling.
+    """
+    return _Converter(scheme, bits).convert(graph)
+
+
+class _Converter:
+    def __init__(self, scheme: Scheme, bits: int) -> None:
+        self._scheme, self._bits, self._dtype = scheme, bits, f"int{bits}"
+        self._nodes: list[Node] = []
+        self._made: dict[Tensor, Tensor] = {}
+        """The integer tensor that stands for a float one."""
+        self._converted: dict[tuple[Tensor, Grid | None], Tensor] = {}
+
+    def convert(self, graph: Graph) -> Graph:
+        for tensor in filter(is_float, graph.inputs):
+            readers = {node.name for node in graph.consumers(tensor)}
+            if readers and readers <= self._scheme.integer:
+                self._made[tensor] = self._on_grid(tensor, self._own_grid(tensor))
+        for node in graph.nodes:
+            if node.name in self._scheme.integer:
+                converted = self._integer_node(node)
+            else:
+                converted = replace(node, inputs=[t and self._as_float(t) for t in node.inputs])
+            self._nodes.append(converted)
+
+        def named(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+            return {name: self._made.get(tensor, tensor) for name, tensor in tensors.items()}
+
+        return replace(
+            graph,
+            nodes=self._nodes,
+            inputs=[self._made.get(tensor, tensor) for tensor in graph.inputs],
+            outputs=[self._made.get(tensor, tensor) for tensor in graph.outputs],
+            signatures=[
+                Signature(s.key, named(s.inputs), named(s.outputs)) for s in graph.signatures
+            ],
+        )
+
+    def _integer_node(self, node: Node) -> Node:
+        rule = RULES[node.op]
+        shared = self._shared_grid(node) if rule.role in (Role.MOVES, Role.POOLS) else None
+        fixed = rule.int8_output and (rule.int8_output if self._bits == 8 else INT16_FIXED_OUTPUT)
+        for tensor in filter(is_float, node.outputs):
+            self._made[tensor] = self._on_grid(tensor, fixed or shared or self._own_grid(tensor))
+        outputs = [self._made.get(tensor, tensor) for tensor in node.outputs]
+        if node.op == LSTM:
+            cell = self._scheme.ranges[node.input(LSTM_CELL).name]
+            return quantize_lstm(node, self._as_integer(node.input(0)), outputs[0], cell)
+        if node.op in FILTERS:
+            data = node.input(FILTERS[node.op].data)
+            means = self._scheme.means.get(data.name)
+            inputs = quantize_filter(node, self._as_integer(data), means)
+        else:
+            inputs = [self._as_integer(t, shared) if t and is_float(t) else t for t in node.inputs]
+        options = copy(node.options)
+        if self._bits == 16 and hasattr(options, "potScaleInt16"):
+            options.potScaleInt16 = False
+        version = max(node.version, (self._bits == 16 and rule.int16_version) or rule.int8_version)
+        return replace(node, inputs=inputs, outputs=outputs, options=options, version=version)
+
+    def _shared_grid(self, node: Node) -> Grid:
+        """Its inputs' grid if they have just one, as after a sigmoid; or else its output's."""
+        sources = [self._made.get(t, t) for t in node.present_inputs if is_float(t)]
+        grids = {Grid(tensor.scale, tensor.zero_point) for tensor in sources}
+        if len(grids) == 1 and sources[0].quantization:
+            return grids.pop()
+        return self._own_grid(node.output)
+
+    def _own_grid(self, tensor: Tensor) -> Grid:
+        if tensor.is_constant:
+            values = values_of(tensor)
+            covered = Range(float(values.min(initial=0)), float(values.max(initial=0)))
+        else:
+            covered = self._scheme.ranges[tensor.name]
+        return grid_for(covered, self._bits, symmetric=self._bits == 16)
+
+    def _on_grid(self, tensor: Tensor, grid: Grid) -> Tensor:
+        return replace(
+            tensor,
+            dtype=np.dtype(self._dtype),
+            quantization=Quantization.per_tensor(*grid),
+            data=to_integers(values_of(tensor), grid, self._dtype) if tensor.is_constant else None,
+            other_quantization=None,
+        )
+
+    def _as_integer(self, tensor: Tensor, grid: Grid | None = None) -> Tensor:
+        source = self._made.get(tensor, tensor)
+        if source.quantization and grid in (None, Grid(source.scale, source.zero_point)):
+            return source
+        grid = grid or self._own_grid(tensor)
+        if (tensor, grid) not in self._converted:
+            result = self._converted[tensor, grid] = self._on_grid(tensor, grid)
+            if not tensor.is_constant:
+                result.name = f"{tensor.name}/{self._dtype}_{len(self._nodes)}"
+                version = 1 if self._bits == 8 else 2
+                self._nodes.append(Node("QUANTIZE", [source], [result], version=version))
+        return self._converted[tensor, grid]
+
+    def _as_float(self, tensor: Tensor) -> Tensor:
+        if tensor not in self._made:
+            return tensor
+        if (tensor, None) not in self._converted:
+            result = self._converted[tensor, None] = replace(tensor, name=f"{tensor.name}/float")
+            version = 2 if self._bits == 8 else 3
+            self._nodes.append(Node("DEQUANTIZE", [self._made[tensor]], [result], version=version))
+        return self._converted[tensor, None]

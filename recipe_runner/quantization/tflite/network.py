@@ -1,0 +1,141 @@
+"""A float TFLite graph as a Network."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from recipe_runner.arrays import Array, Row, to_real, to_tensor
+from recipe_runner.graphs.tflite import counting, flatbuffer
+from recipe_runner.graphs.tflite.edges import named_inputs, signature_of
+from recipe_runner.graphs.tflite.graph import Graph, Node, Tensor
+from recipe_runner.graphs.tflite.runner import CannotRun, LiteRT
+from recipe_runner.quantization.network import Layer, Quantized, Role, Runner, Scheme
+from recipe_runner.quantization.ranges import share_ranges
+from recipe_runner.quantization.tflite.equalize import equalize
+from recipe_runner.quantization.tflite.integer import is_float, to_integer
+from recipe_runner.quantization.tflite.rules import FILTERS, LSTM, RULES
+from recipe_runner.quantization.tflite.weights import has_constant_filter, is_plain_lstm
+
+
+def load_tflite(file: Path, bits: int) -> "TfliteNetwork":
+    graph = flatbuffer.read(file)
+    _name_uniquely(graph)
+    return TfliteNetwork(graph, bits)
+
+
+def _name_uniquely(graph: Graph) -> None:
+    """A stripped model leaves its tensors without names."""
+    taken: set[str] = set()
+    for position, tensor in enumerate(
+        dict.fromkeys([*graph.inputs, *graph.outputs, *graph.tensors])
+    ):
+        if tensor.is_constant:
+            continue
+        while not tensor.name or tensor.name in taken:
+            tensor.name = f"{tensor.name or 'tensor'}_{position}"
+        taken.add(tensor.name)
+
+
+class TfliteNetwork:
+    shares_scales = True
+
+    def __init__(self, graph: Graph, bits: int) -> None:
+        self.graph, self.bits, self.symmetric = graph, bits, bits == 16
+        self.layers: Sequence[Layer] = [_layer(node, bits) for node in graph.nodes]
+        self.inputs: Sequence[str] = [tensor.name for tensor in graph.inputs]
+        self.outputs: Sequence[str] = [tensor.name for tensor in graph.outputs]
+
+    def channel_axis(self, tensor: str) -> int:
+        return -1
+
+    def float_content(self) -> bytes:
+        return flatbuffer.dumps(self.graph)
+
+    def tracer(self) -> Runner:
+        sources = {tensor.name: name for name, tensor in named_inputs(self.graph).items()}
+        computed = [t for t in self.graph.tensors if _is_activation(t) and t.name not in sources]
+        run = _by_tensor_name(self.graph, computed)
+
+        def trace(row: Row) -> Row:
+            inputs = {tensor: row[name] for tensor, name in sources.items()}
+            return inputs | run(inputs)
+
+        return trace
+
+    def quantize(self, scheme: Scheme) -> Quantized:
+        graph = self._integer(self.graph, scheme)
+        content = flatbuffer.dumps(graph)
+        return Quantized(
+            content,
+            signature_of(graph),
+            lambda: _interpreter(graph).run,
+            counting.constant_bytes(graph),
+            max(counting.live_bytes(graph), default=0),
+        )
+
+    def probe(self, scheme: Scheme, watched: Sequence[str]) -> Runner:
+        graph = self._integer(self.graph, scheme)
+        wanted = {*watched, *self.outputs}
+        return _by_tensor_name(
+            graph, [t for node in graph.nodes for t in node.outputs if t.name in wanted]
+        )
+
+    def equalized(self, magnitudes: Mapping[str, Array]) -> "TfliteNetwork | None":
+        graph = equalize(self.graph, magnitudes)
+        return TfliteNetwork(graph, self.bits) if graph else None
+
+    def with_folded_slices(self) -> None:
+        """Slices and joins are exact in TFLite's integers, so there is nothing to gain."""
+
+    def _integer(self, graph: Graph, scheme: Scheme) -> Graph:
+        shared = share_ranges(self.layers, scheme.ranges, scheme.integer)
+        return to_integer(graph, replace(scheme, ranges=shared), self.bits)
+
+
+def _is_activation(tensor: Tensor) -> bool:
+    return is_float(tensor) and not tensor.is_constant
+
+
+def _layer(node: Node, bits: int) -> Layer:
+    layer = Layer(
+        node.name,
+        node.kind,
+        Role.OTHER,
+        tuple(tensor.name for tensor in node.present_inputs if _is_activation(tensor)),
+        tuple(tensor.name for tensor in node.outputs if _is_activation(tensor)),
+        counting.macs(node),
+        quantizable=False,
+    )
+    rule = RULES.get(node.op)
+    if rule is None or not layer.inputs or (bits == 16 and not rule.int16_version):
+        return layer
+    if node.op in FILTERS and not has_constant_filter(node):
+        return layer
+    if node.op == LSTM and not is_plain_lstm(node):
+        return layer
+    return replace(layer, role=rule.role, quantizable=True, responds_to=rule.responds_to)
+
+
+def _interpreter(graph: Graph) -> LiteRT:
+    try:
+        return LiteRT(graph)
+    except CannotRun:
+        return LiteRT(graph, "builtin")
+
+
+def _by_tensor_name(graph: Graph, wanted: list[Tensor]) -> Runner:
+    """Inner tensors may have other shapes than the file says, so they keep those they come in."""
+    outputs = list(dict.fromkeys([*graph.outputs, *wanted]))
+    runner = _interpreter(replace(graph, outputs=outputs, signatures=[]))
+
+    def run(row: Row) -> Row:
+        runner.reset()
+        values = runner.invoke([to_tensor(row[x.name], x) for x in runner.signature.inputs])
+        return {
+            spec.name: to_real(value, spec.model_copy(update={"shape": value.shape}))
+            if spec.scale
+            else value
+            for spec, value in zip(runner.signature.outputs, values, strict=True)
+        }
+
+    return run

@@ -1,0 +1,73 @@
+"""The precisions that shrink the weights and need no calibration: fp16 and dynamic range."""
+
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from recipe_runner.graphs.tflite.graph import Graph, Node, Tensor
+from recipe_runner.quantization.integers import round_weights
+from recipe_runner.quantization.tflite.rules import FILTERS, LSTM
+from recipe_runner.quantization.tflite.weights import (
+    LSTM_WEIGHTS,
+    has_constant_filter,
+    is_plain_lstm,
+    symmetric_constant,
+    values_of,
+)
+
+_SMALLEST_WORTHWHILE = 1024
+_HYBRID_VERSIONS = {"CONV_2D": 5, "DEPTHWISE_CONV_2D": 6, "FULLY_CONNECTED": 9, LSTM: 3}
+
+
+def to_fp16(graph: Graph, kept: frozenset[str]) -> Graph:
+    """Constants are stored in fp16, and widened when the model is loaded."""
+    nodes: list[Node] = []
+    widened: dict[Tensor | None, Tensor] = {}
+    for node in graph.nodes:
+        if node.name in kept:
+            nodes.append(node)
+            continue
+        for tensor in node.present_inputs:
+            if tensor not in widened and _fits_fp16(tensor):
+                half = Tensor.constant(f"{tensor.name}/fp16", values_of(tensor).astype(np.float16))
+                widened[tensor] = replace(tensor, data=None)
+                nodes.append(Node("DEQUANTIZE", [half], [widened[tensor]], version=3))
+        nodes.append(replace(node, inputs=[widened.get(t, t) for t in node.inputs]))
+    return replace(graph, nodes=nodes)
+
+
+def _fits_fp16(tensor: Tensor) -> bool:
+    # A lone number, such as an epsilon, saves nothing and may vanish.
+    if not tensor.is_constant or tensor.dtype != np.float32 or tensor.size < 2:
+        return False
+    return bool(np.abs(values_of(tensor)).max() <= np.finfo(np.float16).max)
+
+
+def to_dynamic_range(graph: Graph, kept: frozenset[str]) -> Graph:
+    """Weights are int8; the kernels quantize their inputs as they run."""
+    return replace(graph, nodes=[n if n.name in kept else _hybrid(n) for n in graph.nodes])
+
+
+def _hybrid(node: Node) -> Node:
+    if node.op == LSTM and is_plain_lstm(node):
+        positions = list(LSTM_WEIGHTS)
+    elif node.op in _HYBRID_VERSIONS and has_constant_filter(node) and not _is_grouped(node):
+        positions = [1]
+    else:
+        return node
+    if sum(node.input(position).size for position in positions) < _SMALLEST_WORTHWHILE:
+        return node
+    # Older runtimes have no per-channel hybrid kernel but for convolutions.
+    axis = FILTERS[node.op].output_axis if node.op.endswith("CONV_2D") else None
+    inputs, options = list(node.inputs), copy(node.options)
+    for position in positions:
+        stored, scales, _ = round_weights(values_of(node.input(position)), axis)
+        inputs[position] = symmetric_constant(node.input(position), stored, scales, axis or 0)
+    if hasattr(options, "asymmetricQuantizeInputs"):
+        options.asymmetricQuantizeInputs = True
+    return replace(node, inputs=inputs, options=options, version=_HYBRID_VERSIONS[node.op])
+
+
+def _is_grouped(node: Node) -> bool:
+    return node.op == "CONV_2D" and node.input(0).shape[-1] != node.input(1).shape[-1]

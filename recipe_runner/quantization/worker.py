@@ -1,0 +1,45 @@
+"""The step that calibrates a model, quantizes it and says what that cost."""
+
+import json
+
+from recipe_runner.arrays import Arrays
+from recipe_runner.job import Job
+from recipe_runner.quantization import settings
+from recipe_runner.quantization.calibrator import Calibrated, Calibrator, load_network
+from recipe_runner.quantization.network import Network, Scheme, integer_share
+from recipe_runner.quantization.selection import named_layers
+from recipe_runner.quantization.settings import Request, Result
+
+
+def quantize(job: Job) -> Result:
+    request, samples = job.settings(Request), Arrays(job.inputs["calibration"])
+    source = load_network(request, job.inputs["model"])
+    calibrated = Calibrator(source, samples, job.progress).calibrated(request.choices)
+    network, scheme = calibrated.network, calibrated.scheme(request.choices)
+    named_layers(network.layers, request.choices.keep_float, job.warn)
+    quantized = network.quantize(scheme)
+    (job.out / settings.MODEL_FILES[request.family]).write_bytes(quantized.content)
+    _keep_calibration(job, request, calibrated)
+    _report_coverage(job, request, network, scheme)
+    return Result(signature=quantized.signature)
+
+
+def _keep_calibration(job: Job, request: Request, calibrated: Calibrated) -> None:
+    folder = job.out / settings.CALIBRATED
+    folder.mkdir()
+    (folder / settings.MODEL_FILES[request.family]).write_bytes(calibrated.network.float_content())
+    seen = {name: x.range for name, x in calibrated.statistics.items() if x.finite}
+    (folder / settings.SEEN_RANGES).write_text(json.dumps(seen))
+
+
+def _report_coverage(job: Job, request: Request, network: Network, scheme: Scheme) -> None:
+    share = integer_share(network.layers, scheme.integer) if network.bits == 8 else 0
+    job.record("int8_share", share, "static", "The MACs of layers with int8 operands, of all MACs.")
+    left = {
+        layer.op
+        for layer in network.layers
+        if layer.outputs and not layer.quantizable and layer.name not in scheme.kept
+    }
+    if left and request.family == "tflite":
+        kinds = ", ".join(sorted(left))
+        job.warn(f"These operators have no {request.precision} form, and stay in float: {kinds}.")
