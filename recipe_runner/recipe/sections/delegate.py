@@ -6,6 +6,8 @@ from pydantic import BeforeValidator, Field
 
 from recipe_runner.recipe.base import Section
 
+DEFAULT_SPEEDUP = 1.5
+
 _Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
 ]
@@ -28,6 +30,7 @@ class Delegate(Section):
     accelerator cannot start. With `forbid`, a model with any node on the CPU is refused."""
     min_subgraph_size: int = Field(default=1, ge=1)
     """A subgraph with fewer nodes stays on the CPU."""
-    min_speedup: float = Field(default=1.5, ge=0)
-    """Where the graph is split, a subgraph stays on the CPU unless the accelerator is estimated to
-    run it this many times faster, transfers and (de)quantization included. 0 turns this off."""
+    min_speedup: float | None = Field(default=None, ge=0)
+    """A subgraph stays on the CPU unless the accelerator is estimated to run it this many times
+    faster, transfers and (de)quantization included; 0 turns this off. Left out, it is 1.5, and a
+    model that the accelerator can run in one piece is not weighed."""

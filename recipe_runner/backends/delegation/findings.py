@@ -1,0 +1,78 @@
+"""What a plan adds to the report."""
+
+from pydantic import JsonValue
+
+from recipe_runner.backends.delegation.costs import Costs
+from recipe_runner.backends.delegation.planner import Plan, describe
+from recipe_runner.details import Placement
+from recipe_runner.figures import Evidence
+from recipe_runner.job import Job
+
+
+def report(job: Job, plan: Plan, costs: Costs, evidence: Evidence, source: str) -> None:
+    """`source` says where the placement comes from, as in "the compiler's layer table"."""
+    nodes, partitions = plan.flow.nodes, plan.partitions
+    accelerated = [node for node in nodes if node.name not in plan.on_cpu]
+    macs = sum(node.macs for node in nodes)
+    share = (
+        sum(n.macs for n in accelerated) / macs if macs else len(accelerated) / (len(nodes) or 1)
+    )
+    device = costs.accelerator.name
+    job.record(
+        "delegated",
+        share,
+        evidence,
+        f"The share of {'MACs' if macs else 'nodes'} on {device}, by {source}.",
+    )
+    job.record("partitions", len(partitions), evidence, f"On {device} and on the CPU, by {source}.")
+    job.details.graph = _placements(plan, device)
+    job.details.facts["partitions"] = _summaries(plan, costs)
+    if plan.on_cpu:
+        job.warn(
+            f"{len(plan.on_cpu)} of {len(nodes)} nodes stay on the CPU: "
+            f"{describe(plan.flow, plan.on_cpu)}."
+        )
+
+
+def estimate_speed(job: Job, plan: Plan, costs: Costs, batch: int, basis: str) -> None:
+    """Limits admit these figures only with `evidence: estimated`."""
+    seconds = sum(costs.seconds(plan.flow, partition) for partition in plan.partitions)
+    if not seconds:
+        return
+    rates = costs.accelerator.macs_per_second.items()
+    assumed = ", ".join(f"{rate / 1e9:g} GMAC/s in {precision}" for precision, rate in rates)
+    method = (
+        f"Not measured: MACs, memory traffic and transfers of the graph over the rates assumed for "
+        f"{basis} ({assumed}), without pre- and post-processing."
+    )
+    job.record("latency", seconds * batch, "estimated", method)
+    job.record("throughput", 1 / seconds, "estimated", method)
+
+
+def _placements(plan: Plan, device: str) -> list[Placement]:
+    maker = {name: node.name for node in plan.flow.nodes for name in node.outputs}
+    return [
+        Placement(
+            name=node.name,
+            op=node.op,
+            inputs=list(dict.fromkeys(maker[name] for name in node.inputs if name in maker)),
+            macs=node.macs,
+            device=device if partition.accelerated else "cpu",
+            partition=number,
+            reason=plan.on_cpu.get(node.name, ""),
+        )
+        for number, partition in enumerate(plan.partitions)
+        for node in partition.nodes
+    ]
+
+
+def _summaries(plan: Plan, costs: Costs) -> list[JsonValue]:
+    lines: list[JsonValue] = []
+    for number, partition in enumerate(plan.partitions):
+        macs = sum(node.macs for node in partition.nodes)
+        where = costs.accelerator.name if partition.accelerated else "cpu"
+        line = f"{number}: {where}, {len(partition.nodes)} nodes, {macs:,} MACs"
+        if partition.accelerated:
+            line += f", estimated speed-up {costs.speedup(plan.flow, partition):.1f}"
+        lines.append(line)
+    return lines

@@ -1,0 +1,99 @@
+"""The slim step for ONNX: each pass is kept only if the model still gives the same answers."""
+
+from collections.abc import Callable, Iterable
+from pkgutil import resolve_name
+from typing import NamedTuple
+
+import onnx
+
+from recipe_runner.details import Saving
+from recipe_runner.graphs.onnx import channels, count, library_passes, passes
+from recipe_runner.graphs.onnx.index import GraphIndex, name_nodes, signature_of
+from recipe_runner.graphs.onnx.runner import OnnxRunner
+from recipe_runner.graphs.onnx.steps import FILE, SlimSettings
+from recipe_runner.graphs.probing import probes, worst_output
+from recipe_runner.job import Job
+
+Pass = Callable[[onnx.ModelProto], None]
+
+PASSES: dict[str, Pass] = {
+    "constants": library_passes.fold_constants,
+    "dead-code": library_passes.drop_dead_nodes,
+    "transposes": passes.cancel_transposes,
+    "pads": passes.fold_pads,
+    "fusions": library_passes.fuse,
+    "channels": channels.remove_channels,
+    "global-mean": passes.average_before_convolving,
+    "duplicate-nodes": library_passes.share_computations,
+    "duplicate-weights": library_passes.share_weights,
+}
+TOLERANCE = 1e-4
+"""Of an output's largest value: room for float32 sums in another order, and no more."""
+
+
+class _Cost(NamedTuple):
+    ops: int
+    macs: int
+    flash: int
+    ram: int
+    kinds: tuple[str, ...]
+
+    @classmethod
+    def of(cls, model: onnx.ModelProto) -> "_Cost":
+        index = GraphIndex(model)
+        return cls(
+            len(index.nodes),
+            sum(count.node_macs(node, index) for node in index.nodes),
+            count.constant_bytes(index),
+            count.peak_activation_bytes(index),
+            tuple(sorted(node.op_type for node in index.nodes)),
+        )
+
+
+def slim(job: Job) -> None:
+    settings = job.settings(SlimSettings)
+    chosen = [(name, run) for name, run in PASSES.items() if name not in settings.skip]
+    repairs = resolve_name(settings.repairs).items() if settings.repairs else ()
+    model = apply(onnx.load(job.inputs["model"]), [*chosen, *repairs], job)
+    onnx.save(model, job.out / FILE)
+
+
+def apply(model: onnx.ModelProto, chosen: Iterable[tuple[str, Pass]], job: Job) -> onnx.ModelProto:
+    name_nodes(model)
+    signature = signature_of(model)
+    inputs = list(probes(signature))
+    cost, answers = _Cost.of(model), None
+    for name, run in chosen:
+        answers = answers or list(map(OnnxRunner(model).run, inputs))
+        trial = onnx.ModelProto()
+        trial.CopyFrom(model)
+        try:
+            run(trial)
+            name_nodes(trial)
+            if (new_cost := _Cost.of(trial)) == cost:
+                continue
+            new_answers = list(map(OnnxRunner(trial).run, inputs))
+            error, output = max(map(worst_output, answers, new_answers))
+        except (
+            Exception
+        ) as failure:  # a library's fault must not stop a model that needs no slimming
+            job.warn(f"The slim pass '{name}' failed, and was left out: {failure}")
+            continue
+        if error > TOLERANCE or signature_of(trial) != signature:
+            job.warn(f"The slim pass '{name}' changed output '{output}', and was left out.")
+            continue
+        job.details.savings.append(_saving(name, cost, new_cost, error, len(inputs)))
+        model, cost, answers = trial, new_cost, new_answers
+    return model
+
+
+def _saving(name: str, before: _Cost, after: _Cost, error: float, inputs: int) -> Saving:
+    agreement = f"within {error:.0e} of the largest value" if error else "identical"
+    return Saving(
+        name=name,
+        ops=before.ops - after.ops,
+        macs=before.macs - after.macs,
+        flash=before.flash - after.flash,
+        ram=before.ram - after.ram,
+        check=f"outputs {agreement} on {inputs} seeded inputs, in ONNX Runtime",
+    )

@@ -1,0 +1,28 @@
+"""The controller's side of slimming an ONNX graph."""
+
+from dataclasses import replace
+
+from pydantic import BaseModel
+
+from recipe_runner.run import Model, Run
+from recipe_runner.step import Step
+
+FILE = "model.onnx"
+
+
+class SlimSettings(BaseModel):
+    skip: tuple[str, ...] = ()
+    repairs: str | None = None
+
+
+def slim(run: Run, model: Model, repairs: str | None = None) -> Model:
+    """`repairs` names, as "module:name", further passes by title that a vendor's compiler needs."""
+    step = Step(
+        "slim",
+        "slim the graph",
+        "recipe_runner.graphs.onnx.slim:slim",
+        "core",
+        inputs={"model": model.file},
+        settings=SlimSettings(repairs=repairs),
+    )
+    return replace(model, file=run.do(step).folder / FILE)
