@@ -1,10 +1,106 @@
 """What the model's outputs mean, and so how they are scored."""
 
-from recipe_runner.recipe.base import Section
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    WrapValidator,
+    model_validator,
+)
+
+from recipe_runner.errors import did_you_mean
+from recipe_runner.recipe.base import Section, resolve_path
+from recipe_runner.recipe.sections.function import UserFunction
+from recipe_runner.recipe.sections.labels import read_labels
+from recipe_runner.recipe.units import Ratio, problem
+
+DECODERS = {"detection": ("yolox", "yolov8", "boxes"), "speech": ("ctc",)}
+BACKGROUND_NAMES = ("silence", "unknown", "background", "noise", "background_noise", "other")
+
+
+def _list_or_file(value: Any, info: ValidationInfo) -> Any:
+    return read_labels(resolve_path(value, info)) if isinstance(value, str) else value
+
+
+def _name_or_function(value: Any, _: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    """Chooses the side of the union itself, so that a mistake gives one message and not two."""
+    if value is None or (isinstance(value, str) and ".py" not in value):
+        return value and value.lower()
+    return UserFunction.model_validate(value, context=info.context)
+
+
+Labels = Annotated[
+    tuple[str, ...],
+    BeforeValidator(_list_or_file),
+    WithJsonSchema({"type": ["array", "string"], "items": {"type": ["string", "number"]}}),
+]
+
+
+class BoxOutputs(Section):
+    format: Literal["xyxy", "yxyx", "cxcywh"] = "xyxy"
+    """The order of a box's four numbers."""
+    normalized: bool = False
+    """Whether they are shares of the input's size, and not pixels."""
+    boxes: str | None = None
+    """The output of boxes. Without it, each row of `output` is a box, a score and a class."""
+    scores: str | None = None
+    """The output of scores."""
+    classes: str | None = None
+    """The output of class numbers."""
+    count: str | None = None
+    """The output that says how many rows are valid."""
 
 
 class Task(Section):
     shorthand = "type"
 
-    type: str
-    labels: tuple[str, ...] = ()
+    type: Literal["classification", "detection", "speech", "anomaly", "regression"]
+    """Scored by top-1, mAP, word error rate, AUC, and absolute and squared error, in that order."""
+    labels: Labels = ()
+    """The classes or tokens in the model's order: a list, a file with a label a line, or JSON."""
+    output: str | None = None
+    """The output that is scored, where the model has several."""
+    decode: Annotated[str | UserFunction | None, WrapValidator(_name_or_function)] = None
+    """From outputs to an answer: `yolox`, `yolov8` or `boxes` (decoded in the graph) for
+    detection, `ctc` for speech, or your own function."""
+    score: UserFunction | None = None
+    """Your own function, which gives each answer a score from 0 to 1. `accuracy` is their mean."""
+    background: tuple[str, ...] | None = None
+    """The classes that are no keyword, for `false_accept_rate`. By default those named silence,
+    unknown, background, noise or other."""
+    min_score: Ratio = Field(0.01, ge=0, le=1)
+    """Detections below this are dropped."""
+    nms_iou: Ratio = Field(0.65, ge=0, le=1)
+    """Of two boxes of one class that overlap by more than this, the weaker is dropped."""
+    max_detections: PositiveInt = 100
+    """The most that are kept for one image."""
+    boxes: BoxOutputs = Field(default_factory=BoxOutputs)
+    """How the outputs hold boxes, for `decode: boxes`; `normalized` serves `yolov8` too."""
+    blank: str | None = None
+    """CTC's blank label. By default `<pad>`, `<blank>` or the like, or else the first."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        known = DECODERS.get(self.type, ())
+        if isinstance(self.decode, str) and self.decode not in known:
+            hint = did_you_mean(self.decode, [*known, "my_code.py:function"])
+            raise problem(f"'{self.decode}' is no decoder for {self.type}", hint)
+        if self.type == "detection" and not self.decode:
+            raise problem("detection needs a decoder", f"Set decode to one of {', '.join(known)}.")
+        if self.type == "speech" and not self.labels and not isinstance(self.decode, UserFunction):
+            raise problem("CTC needs the model's tokens", "Set labels to its vocabulary.")
+        for label in (*(self.background or ()), *([self.blank] if self.blank else [])):
+            if label not in self.labels:
+                raise problem(f"'{label}' is not in labels", did_you_mean(label, self.labels))
+        return self
+
+    @property
+    def background_labels(self) -> tuple[str, ...]:
+        if self.background is not None:
+            return self.background
+        return tuple(name for name in self.labels if name.strip("_").lower() in BACKGROUND_NAMES)
