@@ -29,7 +29,7 @@ class Columns(Section):
     path: str | None = None
     """The column of file names. By default one with a usual title, such as `path` or `file`."""
     label: str | None = None
-    """The column of right answers. By default `label`, `class`, `transcript`, `target` or the like."""
+    """The column of right answers. By default `label`, `transcript`, `target` or the like."""
 
 
 class DataSet(Section):

@@ -74,7 +74,7 @@ class MelSpectrum(Section):
     window: Literal["hann", "hamming", "rectangular"] = "hann"
     """The window, in its periodic form."""
     center: Literal["none", "reflect", "zeros"] = "none"
-    """Other than `none`, pads each end by half an FFT, so that frames are centred on their times."""
+    """Other than `none`, pads each end by half an FFT, which centres frames on their times."""
     spectrum: Literal["magnitude", "power"] = "magnitude"
     """What the filters sum."""
     mel_scale: Literal["htk", "slaney"] = "htk"
@@ -96,7 +96,7 @@ class MelSpectrum(Section):
     stack: PositiveInt | None = None
     """Each run of this many frames is one input, so a clip gives many."""
     layout: Literal["auto", "time-first", "time-last"] = "auto"
-    """The order of the axes. `auto` takes the one that fits the model, and time first if both do."""
+    """The order of the axes. `auto` takes the one that fits the model; time first if both do."""
 
     def fft_size(self, audio: Audio) -> int:
         return self.fft or 1 << (audio.count(self.frame) - 1).bit_length()

@@ -1,0 +1,87 @@
+"""A set that is one .npy or .npz, with a sample in each row."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from recipe_runner.arrays import Array
+from recipe_runner.data.numpy_files import ANSWER_NAMES, StoredArray, bind, first_named
+from recipe_runner.data.records import Answer, ArraySet, Feeding
+from recipe_runner.data.sets.answers import AnswerReader, implied_labels
+from recipe_runner.errors import InputError, did_you_mean
+
+
+class ArrayRows:
+    def __init__(
+        self,
+        arrays: Mapping[str, StoredArray],
+        annotations: Mapping[str, StoredArray] | None,
+        form: ArraySet,
+        feeding: Feeding,
+    ) -> None:
+        self._form = form
+        self._inputs = bind(arrays, feeding.inputs, form.columns.path)
+        shapes = [(self._inputs[spec.name].shape, spec.shape) for spec in feeding.inputs]
+        self._single = all(
+            not stored or (prod(stored) == prod(wanted) and not feeding.preprocess)
+            for stored, wanted in shapes
+        )
+        lengths = {1} if self._single else {(stored or (1,))[0] for stored, _ in shapes}
+        if len(lengths) > 1 or 0 in lengths:
+            cause = "it is empty" if 0 in lengths else "its arrays differ in length"
+            raise InputError(cause, "Give each array a row for every sample.")
+        self.count: int = lengths.pop()
+        self._answers = self._find_answers(annotations or arrays)
+
+    def _find_answers(self, arrays: Mapping[str, StoredArray]) -> StoredArray | None:
+        chosen = self._form.columns.label
+        spare = {name: a for name, a in arrays.items() if a not in self._inputs.values()}
+        name = first_named(spare, [chosen] if chosen else ["", *ANSWER_NAMES])
+        if chosen and name is None:
+            raise InputError(f"it has no array '{chosen}'", did_you_mean(chosen, list(spare)))
+        if name is not None and not self._single and spare[name].shape[:1] != (self.count,):
+            cause = f"it has {self.count} samples, and labels of shape {list(spare[name].shape)}"
+            raise InputError(cause, "Give each sample one label.")
+        return None if name is None else spare[name]
+
+    def _row(self, array: StoredArray, position: int) -> Array:
+        return array.whole() if self._single else array.row(position)
+
+    def sample(self, position: int) -> dict[str, Array]:
+        return {name: self._row(array, position) for name, array in self._inputs.items()}
+
+    def answers(self) -> tuple[Sequence[str], Callable[[int], Answer] | None]:
+        """The classes, and each row's right answer if the set has any that fit the task."""
+        task, stored = self._form.task, self._answers
+        labels = task.labels if task else ()
+        if stored is None or (task and task.type == "detection"):
+            return labels, None
+        if task and task.type == "regression":
+            return labels, partial(self._targets, stored)
+        texts = [_text(self._row(stored, position)) for position in range(self.count)]
+        if not task or task.type == "classification":
+            labels = labels or implied_labels(texts)
+        reader, answers = AnswerReader(task, labels), []
+        for position, text in enumerate(texts):
+            try:
+                answers.append(reader.read(text))
+            except InputError as error:
+                if self._form.strict and task:
+                    raise InputError(f"row {position}: {error.cause}", error.hint) from None
+                return labels, None
+        return labels, answers.__getitem__
+
+    def _targets(self, stored: StoredArray, position: int) -> list[float]:
+        values = self._row(stored, position)
+        if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+            raise InputError(f"the target of row {position} is NaN or no number", "Mend that row.")
+        return [float(value) for value in values.flat]
+
+
+def _text(label: Array) -> str:
+    if label.size > 1:
+        return str(label.argmax())  # One-hot.
+    value = label.item()
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

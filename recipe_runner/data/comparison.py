@@ -1,0 +1,91 @@
+"""One pass over the source model's and the artifact's outputs, sample by sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import repeat
+
+import numpy as np
+
+from recipe_runner.arrays import Arrays, Row
+from recipe_runner.data.cases import cases, finite
+from recipe_runner.data.records import Answer, Change, truth_answers
+from recipe_runner.data.similarity import Similarity
+from recipe_runner.data.tasks.base import Case, Mark, Scorer
+from recipe_runner.errors import InputError, ToolError
+from recipe_runner.job import Job
+
+MOST_CHANGES = 200
+
+
+@dataclass
+class Comparison:
+    marks: list[list[Mark]]
+    """The source model's, the artifact's, then each milestone's. Empty without labels."""
+    similarity: Similarity = field(default_factory=Similarity)
+    agreements: list[float] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+
+
+def compare(job: Job, scorer: Scorer | None, milestones: int, *, labelled: bool) -> Comparison:
+    names = ["source", "artifact", *(f"milestone{n}" for n in range(milestones * labelled))]
+    models, rows = [Arrays(job.inputs[name]) for name in names], len(Arrays(job.inputs["samples"]))
+    if short := [len(model) for model in models if len(model) != rows]:
+        hint = "Run it again; if a board gave them, check its connection."
+        raise ToolError(f"a model gave {short[0]} outputs for {rows} inputs", hint)
+    result = Comparison([[] for _ in models])
+    truths = truth_answers(job.inputs["truth"]) if labelled else repeat(None)
+    for case, truth in zip(cases(job.inputs["samples"]), truths, strict=False):
+        span = range(case.first_row, case.first_row + case.note.rows)
+        raw = [[model[row] for row in span] for model in models]
+        _refuse_nan(job, case, raw[0], raw[1])
+        outputs = [finite(own) for own in raw]
+        result.similarity.add(outputs[0], outputs[1])
+        if scorer:
+            _judge(result, scorer, case, _answers(scorer, case, outputs), truth)
+        job.progress(span.stop, rows)
+    return result
+
+
+def _answers(scorer: Scorer, case: Case, outputs: Sequence[list[Row]]) -> list[Answer]:
+    """Decodes equal outputs once, since a milestone often is the artifact."""
+    keys = [tuple((n, v.tobytes()) for row in own for n, v in row.items()) for own in outputs]
+    answers = {
+        key: scorer.decode(case, own) for key, own in dict(zip(keys, outputs, strict=True)).items()
+    }
+    return [answers[key] for key in keys]
+
+
+def _judge(
+    result: Comparison, scorer: Scorer, case: Case, answers: Sequence[Answer], truth: Answer
+) -> None:
+    if truth is not None:
+        for marks, answer in zip(result.marks, answers, strict=True):
+            marks.append(scorer.mark(case, answer, truth))
+    agreement = scorer.agreement(answers[0], answers[1])
+    if agreement is None:
+        return
+    result.agreements.append(agreement)
+    if agreement < 1 and len(result.changes) < MOST_CHANGES:
+        source, artifact = map(scorer.show, answers[:2])
+        shown = "" if truth is None else scorer.show(truth)
+        change = Change(row=case.first_row, truth=shown, source=source, artifact=artifact)
+        result.changes.append(change)
+
+
+def _refuse_nan(job: Job, case: Case, source: Sequence[Row], artifact: Sequence[Row]) -> None:
+    names = job.context.get("names")
+    sample = names[case.first_row] if isinstance(names, list) else f"sample {case.first_row}"
+    for expected, actual in zip(source, artifact, strict=True):
+        for name, value in expected.items():
+            if np.isnan(value).any():
+                hint = (
+                    "Check the model's weights, and that preprocess gives what it was trained on."
+                )
+                cause = f"the source model's output '{name}' is NaN for {sample}"
+                raise InputError(cause, hint, key="model")
+        for name, value in actual.items():
+            overflow = np.isinf(value).any() and not np.isinf(expected.get(name, 0)).any()
+            if overflow or np.isnan(value).any():
+                hint = "A layer overflows at this precision: keep it in float, or raise precision."
+                cause = f"the artifact's output '{name}' is NaN or infinite for {sample}"
+                raise InputError(cause, hint, key="quantize")

@@ -1,0 +1,54 @@
+"""Mistakes in the choice of sets: classes that calibration lacks, and samples that sets share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from recipe_runner.data.records import Answer, Box, read_notes
+from recipe_runner.details import Details, Diagnosis
+from recipe_runner.run import Run, Samples
+
+MOST_NAMED = 20
+PLENTY_PER_CLASS = 5
+
+
+def check_classes(run: Run, answers: Sequence[Answer], labels: Sequence[str]) -> None:
+    """A small set is bound to lack some of many classes, which is no cause for alarm."""
+    task, calibration = run.recipe.task, run.recipe.calibration
+    if not task or not calibration or task.type not in ("classification", "detection"):
+        return
+    if task.type == "detection":
+        present = {Box(*box).label for boxes, _ in answers for box in boxes}
+    else:
+        present = set(answers)
+    seen = {label for number, label in enumerate(labels) if number in present}
+    missing = [label for label in labels if label not in seen]
+    if not missing:
+        return
+    named = ", ".join(missing[:MOST_NAMED]) + (", ..." if len(missing) > MOST_NAMED else "")
+    run.note(Details(facts={"classes missing from calibration": named}))
+    plenty = task.type == "classification" and len(answers) >= PLENTY_PER_CLASS * len(labels)
+    if plenty or 2 * len(seen) < min(len(answers), len(labels)):
+        cause = (
+            f"The calibration set {calibration.path} has no sample of {len(missing)} of the "
+            f"{len(labels)} classes: {named}."
+        )
+        remedy = "Calibrate on samples of every class, or the ranges will clip real inputs."
+        lines = "calibration: PATH  # a set with every class"
+        run.warn(f"{cause} {remedy}")
+        run.note(Details(diagnoses=[Diagnosis(cause=cause, remedy=remedy, recipe_lines=lines)]))
+
+
+def check_overlap(run: Run, evaluation: Samples, key: str, other: Path) -> None:
+    """Compares preprocessed values, and so sees through a new name or a lossless re-encoding."""
+    seen = {note.fingerprint for note in read_notes(other)}
+    shared, row, total = [], 0, 0
+    for note in read_notes(evaluation.folder):
+        if note.fingerprint in seen:
+            shared.append(evaluation.names[row])
+        row, total = row + note.rows, total + 1
+    if shared:
+        run.warn(
+            f"The {key} set overlaps the evaluation set: {len(shared)} of the {total} evaluation "
+            f"samples are also in it, such as {', '.join(sorted(shared)[:3])}. Accuracy on them "
+            "is optimistic; keep the sets apart."
+        )

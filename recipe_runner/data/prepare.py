@@ -1,0 +1,110 @@
+"""The worker that preprocesses a set, one sample at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from recipe_runner.arrays import Arrays, Row
+from recipe_runner.data.array_sets import ArrayRows
+from recipe_runner.data.augment import alter
+from recipe_runner.data.numpy_files import open_arrays
+from recipe_runner.data.pipeline import Pipeline
+from recipe_runner.data.records import SAMPLES, TRUTH, ArraySet, PrepareSettings, write_truth
+from recipe_runner.data.sample_writer import Write, sample_writer
+from recipe_runner.data.sets.sampling import draw
+from recipe_runner.errors import InputError
+from recipe_runner.job import Job
+from recipe_runner.signature import TensorSpec
+
+ALARMING_CLIPPED_SHARE = 0.1
+
+
+@dataclass
+class _Source:
+    origins: Sequence[int]
+    signal: Callable[[int], Row]
+
+
+def prepare(job: Job) -> None:
+    settings = job.settings(PrepareSettings)
+    pipeline, files = Pipeline(job, settings), job.file_lists["files"]
+    with ExitStack() as stack:
+        source = _Source(range(len(files)), lambda origin: pipeline.read(files[origin]))
+        if settings.array_set:
+            with _blaming(job, 0):
+                source = _open_array_set(job, settings, settings.array_set, pipeline, stack)
+        write = stack.enter_context(sample_writer(job.out / SAMPLES, keep_pcm=settings.keep_pcm))
+        for done, origin in enumerate(source.origins, 1):
+            with _blaming(job, origin, in_array=bool(settings.array_set)):
+                write(origin, pipeline.finish(source.signal(origin)))
+            job.progress(done, len(source.origins))
+        # What is added comes last, so that the right answers line up with the first samples.
+        _augment(job, settings, pipeline, source, write)
+    for spec in settings.inputs:
+        _check_range(job, spec)
+
+
+def _open_array_set(
+    job: Job, settings: PrepareSettings, form: ArraySet, pipeline: Pipeline, stack: ExitStack
+) -> _Source:
+    arrays, *annotations = (stack.enter_context(open_arrays(p)) for p in job.file_lists["files"])
+    rows = ArrayRows(arrays, annotations[0] if annotations else None, form, settings)
+    labels, answer = rows.answers()
+    origins: Sequence[int] = range(rows.count)
+    if form.samples:
+        stratify = answer and not (form.task and form.task.type == "regression")
+        classes = [answer(row) if answer and stratify else None for row in origins]
+        origins = draw([str(row) for row in origins], classes, form.samples, settings.seed)
+    if answer:
+        write_truth(job.out / TRUTH, labels, map(answer, origins))
+    return _Source(origins, lambda origin: pipeline.adopt(rows.sample(origin)))
+
+
+def _augment(
+    job: Job, settings: PrepareSettings, pipeline: Pipeline, source: _Source, write: Write
+) -> None:
+    augment, clips = settings.augment, job.file_lists.get("noise", [])
+    for number, clip in enumerate(clips):
+        with _blaming(job, len(job.file_lists["files"]) + number):
+            write(-1 - number, pipeline.finish(pipeline.read(clip)), added=True)
+    if not augment or (augment.noise is None and not augment.gain):
+        return
+    random = np.random.default_rng(settings.seed)
+    for origin in source.origins:
+        with _blaming(job, origin, in_array=bool(settings.array_set)):
+            signal = source.signal(origin)
+            for _ in range(augment.copies):
+                noise = pipeline.read(clips[int(random.integers(len(clips)))]) if clips else {}
+                altered = alter(signal, augment, settings, noise, random)
+                write(origin, pipeline.finish(altered), added=True)
+
+
+@contextmanager
+def _blaming(job: Job, position: int, *, in_array: bool = False) -> Iterator[None]:
+    """Puts the sample's name into an error."""
+    try:
+        yield
+    except InputError as error:
+        names = job.context.get("names")
+        file = names[0 if in_array else position] if isinstance(names, list) else "a sample"
+        name = f"{file}[{position}]" if in_array else file
+        key = error.key or str(job.context.get("key", "")) or None
+        raise InputError(f"{name}: {error.cause}", error.hint, key=key) from None
+
+
+def _check_range(job: Job, spec: TensorSpec) -> None:
+    """A quantized model's input range tells what preprocessing it was made for."""
+    if not spec.scale:
+        return
+    bounds = np.iinfo(spec.dtype)
+    low, high = ((end - (spec.zero_point or 0)) * spec.scale for end in (bounds.min, bounds.max))
+    middle, reach = (low + high) / 2, (high - low) / 2 + spec.scale
+    rows = Arrays(job.out / SAMPLES)
+    share = sum(np.mean(np.abs(row[spec.name] - middle) > reach) for row in rows) / len(rows)
+    if share > ALARMING_CLIPPED_SHARE:
+        job.warn(
+            f"{share:.0%} of the preprocessed values lie outside {low:.4g} to {high:.4g}, the "
+            f"range of the model's input '{spec.name}'. Check preprocess: scale, mean and std."
+        )

@@ -1,0 +1,179 @@
+"""What the stages ask of data: samples to feed a model, and scores for its outputs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from recipe_runner.data import health, preparing
+from recipe_runner.data.function_files import preprocess_functions, task_functions, task_inputs
+from recipe_runner.data.records import (
+    SAMPLES,
+    Origin,
+    Scores,
+    ScoreSettings,
+    SeededSettings,
+    truth_answers,
+    truth_labels,
+)
+from recipe_runner.data.sets.reader import is_array_set, list_set
+from recipe_runner.details import ChangedSample, Details
+from recipe_runner.errors import InputError, did_you_mean
+from recipe_runner.figures import RECALL_PREFIX
+from recipe_runner.recipe.schema import Recipe
+from recipe_runner.run import Outputs, Run, Samples
+from recipe_runner.signature import Signature
+from recipe_runner.step import Stage, Step
+
+
+def check(recipe: Recipe) -> None:
+    """List every set and read its labels, without opening a sample."""
+    sets = {
+        "calibration": recipe.calibration,
+        "tuning": recipe.tuning,
+        "evaluation": recipe.evaluation,
+    }
+    for key, section in sets.items():
+        if section and not is_array_set(section):
+            list_set(recipe, section, key)
+    if recipe.calibration:
+        preparing.noise_clips(recipe, recipe.calibration)
+    labels = recipe.task.labels if recipe.task else ()
+    for name in recipe.accept:
+        label = name.removeprefix(RECALL_PREFIX)
+        if labels and label != name and label not in labels:
+            hint = did_you_mean(label, labels)
+            raise InputError(f"'{label}' is not in task.labels", hint, key=f"accept.{name}")
+
+
+def start_calibration(run: Run, signature: Signature) -> Callable[[], Samples]:
+    section = run.recipe.calibration
+    if section is None:
+        hint = "Add 'calibration: FOLDER', with a few hundred typical inputs."
+        raise InputError("quantizing needs a calibration set", hint, key="quantize")
+    wait = preparing.start_set(run, signature, section, "calibration", "quantize")
+
+    @cache
+    def samples() -> Samples:
+        prepared = wait()
+        if truth := prepared.truth:
+            health.check_classes(run, list(truth_answers(truth)), truth_labels(truth))
+        return prepared
+
+    return samples
+
+
+def start_tuning(run: Run, signature: Signature) -> Callable[[], Samples]:
+    """The tuning set, or else the calibration set."""
+    if run.recipe.tuning:
+        return preparing.start_set(run, signature, run.recipe.tuning, "tuning", "quantize")
+    if run.recipe.calibration:
+        return preparing.start_set(
+            run, signature, run.recipe.calibration, "calibration", "quantize"
+        )
+    hint = "Add 'tuning: FOLDER' or 'calibration: FOLDER'."
+    raise InputError("repair needs data to choose on", hint, key="quantize")
+
+
+def start_evaluation(run: Run, signature: Signature) -> Callable[[], Samples]:
+    if run.recipe.evaluation is None:
+        raise InputError("there is no evaluation set", "Add 'evaluation: FOLDER'.")
+    return preparing.start_set(run, signature, run.recipe.evaluation, "evaluation", "accuracy")
+
+
+def start_seeded(run: Run, signature: Signature, count: int, stage: Stage) -> Callable[[], Samples]:
+    """Made-up inputs. Those that judge accuracy resemble the calibration set, where one is used."""
+    settings = SeededSettings(**dict(preparing.feeding(run.recipe, signature)), count=count)
+    if any(step.python for step in settings.preprocess):
+        settings.preprocess = ()
+    step = Step(
+        stage,
+        "make seeded inputs",
+        "recipe_runner.data.seeded:make_seeded",
+        "core",
+        settings=settings,
+    )
+    names = [f"seeded input {number + 1}" for number in range(count)]
+    if stage != "accuracy" or not run.recipe.calibration or settings.keep_pcm:
+        wait = run.start(step)
+        return lambda: Samples(wait().folder / SAMPLES, names)
+
+    @cache
+    def samples() -> Samples:
+        likeness = _prepared(run, "calibration")
+        result = run.do(replace(step, inputs={"likeness": likeness} if likeness else {}))
+        return Samples(result.folder / SAMPLES, names)
+
+    return samples
+
+
+def judging_inputs(recipe: Recipe, samples: Samples) -> dict[str, Path]:
+    """The inputs of a step that scores outputs for these samples."""
+    truth = {"truth": samples.truth} if samples.truth else {}
+    return {"samples": samples.folder, **truth, **task_inputs(recipe.task)}
+
+
+def score(
+    run: Run,
+    samples: Samples,
+    source: Outputs,
+    artifact: Outputs,
+    milestones: Mapping[str, Outputs],
+) -> dict[str, float]:
+    """Record every accuracy figure, and return the task's metric at each milestone."""
+    for key in ("calibration", "tuning"):
+        if run.recipe.evaluation and (other := _prepared(run, key)):
+            health.check_overlap(run, samples, key, other)
+    step = Step(
+        "accuracy",
+        "score the outputs",
+        "recipe_runner.data.score:score",
+        "core",
+        inputs={
+            **judging_inputs(run.recipe, samples),
+            "source": source.folder,
+            "artifact": artifact.folder,
+            **{f"milestone{n}": outputs.folder for n, outputs in enumerate(milestones.values())},
+        },
+        settings=ScoreSettings(
+            task=run.recipe.task,
+            source=Origin(evidence=source.evidence, method=source.method),
+            artifact=Origin(evidence=artifact.evidence, method=artifact.method),
+            milestones=len(milestones),
+            seeded=run.recipe.evaluation is None,
+        ),
+        context={"names": list(samples.names)},
+    )
+    scores = run.do(step).value(Scores)
+    changed = [
+        ChangedSample(
+            sample=samples.names[c.row], truth=c.truth, source=c.source, artifact=c.artifact
+        )
+        for c in scores.changes
+    ]
+    run.note(Details(changed=sorted(changed, key=lambda change: change.sample)))
+    return dict(zip(milestones, scores.milestones, strict=False))
+
+
+def shipped_files(recipe: Recipe) -> Mapping[str, Path]:
+    """The files that the device needs to preprocess and decode, by their place in the payload."""
+    functions = preprocess_functions(recipe.preprocess) | task_functions(recipe.task)
+    functions.pop("task.score", None)
+    shipped = {}
+    for key, function in functions.items():
+        folder = key.removeprefix("task.").removesuffix(".python").replace(".", "-")
+        for name, path in function.layout().items():
+            for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+                if file.is_file() and "__pycache__" not in file.parts:
+                    shipped[Path("functions", folder, name, file.relative_to(path)).as_posix()] = (
+                        file
+                    )
+    return shipped
+
+
+def _prepared(run: Run, key: str) -> Path | None:
+    """The samples of a set, if this run uses it."""
+    for step, result in run.steps:
+        if step.entry == preparing.ENTRY and step.context["key"] == key:
+            return result.result().folder / SAMPLES
+    return None

@@ -1,0 +1,1 @@
+"""Decoding and scoring, a module for each task."""

@@ -1,0 +1,114 @@
+"""Detections, brought back into the image's own pixels and scored by mAP."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from recipe_runner.arrays import Array, Row
+from recipe_runner.data.images import input_size
+from recipe_runner.data.records import Answer, Box, Geometry, Objects
+from recipe_runner.data.tasks import box_decoding
+from recipe_runner.data.tasks.base import Case, Scorer
+from recipe_runner.data.tasks.coco_map import MeanAveragePrecision, Scene
+from recipe_runner.details import Diagnosis
+
+CONFIDENT = 0.3
+SAME_PLACE = 0.5
+FEWEST_TO_JUDGE = 10
+
+
+class Detection(Scorer):
+    metric_name = "COCO mAP"
+    agreement_name = "the source model's confident boxes"
+    chance_level = 0.02
+
+    def decode(self, case: Case, outputs: Sequence[Row]) -> Array:
+        size = input_size(case.input().shape)
+        rows, place = self._in_input(outputs[0], size), _geometry(case)
+        scale, shift = [place.scale_x, place.scale_y] * 2, [place.left, place.top] * 2
+        return np.hstack([(rows[:, :4] - shift) / scale, rows[:, 4:]])
+
+    def _in_input(self, outputs: Row, size: tuple[int, int]) -> Array:
+        task = self.task
+        if self.user_decode:
+            wanted = "rows of x1, y1, x2, y2, score and class"
+            rows = self.user_numbers(self.user_decode, outputs, wanted)
+            if rows.size and rows.shape[-1:] != (6,):
+                raise self.user_decode.bad_result(rows, wanted)
+            return box_decoding.strongest(rows.reshape(-1, 6), task)
+        # A back end may have put the decoding and the NMS into the graph.
+        if roles := box_decoding.named_outputs(outputs, task.boxes):
+            return box_decoding.decoded(box_decoding.table_of(roles), size, task)
+        decoders = {"yolox": box_decoding.yolox, "yolov8": box_decoding.yolov8}
+        return decoders.get(str(task.decode), box_decoding.decoded)(
+            self.output(outputs), size, task
+        )
+
+    def mark(self, case: Case, answer: Array, truth: Answer) -> Scene:
+        boxes, normalized = truth
+        objects = np.array(boxes, np.float64).reshape(-1, 6)
+        if normalized:
+            objects[:, :4] *= _geometry(case)[:2] * 2
+        sides = answer[:, 2:4] - answer[:, :2]
+        return Scene(np.hstack([answer[:, :2], sides, answer[:, [5, 4]]]), objects)
+
+    @cached_property
+    def _recent(self) -> list[tuple[Sequence[Scene], MeanAveragePrecision]]:
+        return []
+
+    def metric(self, marks: Sequence[Scene]) -> MeanAveragePrecision:
+        # Matching is slow, and the source's and the artifact's marks come up several times.
+        for known, metric in self._recent:
+            if known is marks:
+                return metric
+        metric = MeanAveragePrecision(marks, self.task.max_detections)
+        self._recent[:] = [*self._recent[-1:], (marks, metric)]
+        return metric
+
+    def value(self, marks: Sequence[Scene]) -> float:
+        return self.metric(marks).value
+
+    def agreement(self, source: Array, artifact: Array) -> float:
+        """The share of either's confident boxes that the other has too, at half that score."""
+        found = [
+            bool((box_decoding.overlap(box, rivals[rivals[:, 5] == box[5]]) >= SAME_PLACE).any())
+            for one, other in ((source, artifact), (artifact, source))
+            for rivals in [other[other[:, 4] >= CONFIDENT / 2]]
+            for box in one[one[:, 4] >= CONFIDENT]
+        ]
+        return float(np.mean(found)) if found else 1.0
+
+    def as_truth(self, answer: Array) -> Objects:
+        rows = answer[answer[:, 4] >= CONFIDENT]
+        return Objects([Box(x, y, x2 - x, y2 - y, int(label)) for x, y, x2, y2, _, label in rows])
+
+    def show(self, answer: Answer) -> str:
+        boxes, _ = self.as_truth(answer) if isinstance(answer, np.ndarray) else answer
+        counts = Counter(Box(*box).label for box in boxes)
+        names = {n: self.labels[n] if 0 <= n < len(self.labels) else f"class {n}" for n in counts}
+        return ", ".join(f"{counts[n]} {names[n]}" for n in sorted(counts)) or "nothing"
+
+    def diagnose(self, source: Sequence[Scene]) -> Diagnosis | None:
+        """Boxes that are in the right place, but mostly of another class, point at the labels."""
+        right = wrong = 0
+        for found, truth in source:
+            corners = np.hstack([truth[:, :2], truth[:, :2] + truth[:, 2:4]])
+            for x, y, width, height, label, _ in found[found[:, 5] >= CONFIDENT]:
+                near = box_decoding.overlap(np.array([x, y, x + width, y + height]), corners)
+                classes = truth[near >= SAME_PLACE, 4]
+                right += label in classes
+                wrong += len(classes) > 0 and label not in classes
+        if wrong < max(FEWEST_TO_JUDGE, right):
+            return super().diagnose(source)
+        return Diagnosis(
+            cause=f"The class order does not fit the model: of {right + wrong} objects that the "
+            f"source model finds, it gives {wrong} another class.",
+            remedy="List task.labels in the order of the model's outputs.",
+        )
+
+
+def _geometry(case: Case) -> Geometry:
+    """Without an image step, the model's input is taken for the image."""
+    return case.note.geometry or Geometry(*input_size(case.input().shape)[::-1])
