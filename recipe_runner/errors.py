@@ -1,8 +1,11 @@
 """Expected failures. Anything else that is raised is a bug, and gets a traceback."""
 
+import re
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import ClassVar, NamedTuple
+
+UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff\ufffe\uffff]")
 
 
 class ExitCode(IntEnum):
@@ -45,6 +48,10 @@ class RunnerError(Exception):
     def __str__(self) -> str:
         return ": ".join(str(part) for part in (self.place, self.key, self.cause) if part)
 
+    def all(self) -> "Sequence[RunnerError]":
+        """Each fault that this error stands for."""
+        return [self]
+
 
 class InputError(RunnerError):
     """The recipe, model or data is at fault, which includes a model that the target cannot run."""
@@ -62,6 +69,11 @@ class VerificationError(RunnerError):
     """A bundle is not what its signer released, or not what the caller demands."""
 
     exit_code = ExitCode.FAILED
+
+
+def printable(text: object) -> str:
+    """Text in which nothing can steer a terminal or break XML."""
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def did_you_mean(word: str, choices: Sequence[str]) -> str:

@@ -69,3 +69,9 @@ def figure(
     return Figure(
         value=value, unit=unit, evidence=evidence, method=method, interval=interval, samples=samples
     )
+
+
+def depends_on_evaluation(name: str) -> bool:
+    """Whether another evaluation set would give another value."""
+    costs_in_ratio = ("delegated", "int8_share", "latency_drift", "cpu_load", "accelerator_load")
+    return unit_of(name) in ("ratio", "number") and name not in costs_in_ratio

@@ -93,12 +93,19 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> InputErr
     marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
     numbers = [min(mark.line, len(lines) - 1) for mark in marks] or [0]
     cause = f"this is not valid YAML: {error.problem}"
+    if "nesting depth" in cause:  # the scanner reads ahead, and can meet its own limit first
+        return _too_deep(Place(file, numbers[0] + 1))
     for number in numbers:
         for pattern, hint in _SYNTAX_HINTS:
             if re.search(pattern, lines[number]):
                 return InputError(cause, hint, place=Place(file, number + 1))
     hint = "Check the indentation, brackets and quotes here and just above; a comment needs a #."
     return InputError(cause, hint, place=Place(file, numbers[0] + 1))
+
+
+def _too_deep(place: Place) -> InputError:
+    cause = f"values are nested beyond the limit of {MAX_DEPTH} levels"
+    return InputError(cause, "Look for brackets that are never closed.", place=place)
 
 
 class _Builder:
@@ -150,8 +157,7 @@ class _Builder:
         self._count += size
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            cause = f"values are nested beyond the limit of {MAX_DEPTH} levels"
-            raise InputError(cause, "Look for brackets that are never closed.", place=place)
+            raise _too_deep(place)
         if self._count > MAX_VALUES:
             cause = f"with its aliases expanded, the file passes the limit of {MAX_VALUES:,} values"
             raise InputError(cause, "Use fewer aliases; keep long lists in files.", place=place)

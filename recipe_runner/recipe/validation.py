@@ -32,7 +32,10 @@ class Problems(InputError):
     def __init__(self, problems: Sequence[InputError]) -> None:
         first = problems[0]
         super().__init__(first.cause, first.hint, key=first.key, place=first.place)
-        self.problems = problems
+        self._problems = problems
+
+    def all(self) -> Sequence[InputError]:
+        return self._problems
 
 
 def validate(node: Node, schema: type[Schema], extra_keys: Sequence[str] = ()) -> Schema:
@@ -118,6 +121,8 @@ def _explain(
         case kind if kind in EXPECTED:
             found = "nothing" if given is None else f"{given!r:.60}"
             cause, hint = f"found {found}", f"Give {EXPECTED[kind]}."
+            if keys[:-1] == ["accept"]:
+                hint = f"Say which bound it is: {{max: {given}}} or {{min: {given}}}."
         case _ if cause.startswith("Input should be "):
             cause, hint = (
                 f"{given!r:.60} does not fit",

@@ -1,0 +1,28 @@
+"""`check RECIPE...`"""
+
+import argparse
+
+from recipe_runner.cli.messages import complain
+from recipe_runner.cli.recipes import add_recipes, load_all
+from recipe_runner.errors import ExitCode, RunnerError, worst
+from recipe_runner.stages import pipeline
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_recipes(parser)
+
+
+def run(arguments: argparse.Namespace) -> ExitCode:
+    plans, unloaded = load_all(arguments.recipes, arguments.overrides)
+    errors: list[RunnerError] = list(unloaded.values())
+    for plan in plans:
+        try:
+            pipeline.check(plan.recipe, plan.target)
+        except RunnerError as error:
+            errors.append(plan.located(error))
+        else:
+            limits = ", ".join(plan.recipe.accept)
+            print(f"{plan.title}: ok; {f'limits on {limits}' if limits else 'it has no limits'}")
+    for distinct in {str(error): error for error in errors}.values():
+        complain(distinct)
+    return worst([error.exit_code for error in errors])

@@ -1,0 +1,97 @@
+"""`deploy RECIPE...`"""
+
+import argparse
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from recipe_runner.cli.engine_options import add_engine_options, engine_options
+from recipe_runner.cli.messages import complain
+from recipe_runner.cli.recipes import add_recipes, load_all
+from recipe_runner.deployment import baselines
+from recipe_runner.deployment.release import Release, release
+from recipe_runner.deployment.reports import failure_of
+from recipe_runner.deployment.runs import execute
+from recipe_runner.deployment.signing import keys_for
+from recipe_runner.engine.engine import open_engine
+from recipe_runner.errors import ExitCode, worst
+from recipe_runner.recipe.loader import Plan
+from recipe_runner.release import keys
+from recipe_runner.report import github, markdown, terminal, wording
+from recipe_runner.report.progress import display
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_recipes(parser)
+    add = parser.add_argument
+    add("--out", metavar="DIR", type=Path, default=Path("out"), help="default: out")
+    add("--key", help="the private key: a file, env:VARIABLE, or a KMS or PKCS#11 URI")
+    add("--public-key", metavar="FILE", type=Path, help="the public half of a key given as a URI")
+    add(
+        "--baseline",
+        metavar="BUNDLE",
+        type=Path,
+        action="append",
+        default=[],
+        help="the last release, for relative limits; repeat it for each target",
+    )
+    add(
+        "--baseline-key",
+        metavar="PUBLIC_KEY",
+        action="append",
+        default=[],
+        help="a key that may have signed the baseline, besides the one that signs now",
+    )
+    add("--explain", action="store_true", help="say why each step is not taken from the cache")
+    add("-v", "--verbose", action="store_true", help="stream the log of every step")
+    add("--github", action="store_true", help="write GitHub Actions annotations and a job summary")
+    add_engine_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> ExitCode:
+    plans, unloaded = load_all(arguments.recipes, arguments.overrides)
+    for error in unloaded.values():
+        complain(error)
+        for problem in error.all() if arguments.github else ():
+            print(github.failure_annotation(failure_of(problem), "recipe"))
+    releases = _deploy(plans, arguments) if plans else []
+    reports = [done.report for done in releases]
+    if len(reports) + len(unloaded) > 1:
+        terminal.summary(terminal.open_console(), reports, unloaded)
+    if arguments.github:
+        _tell_github(releases)
+    return worst([*(r.exit_code for r in reports), *(e.exit_code for e in unloaded.values())])
+
+
+def _deploy(plans: Sequence[Plan], arguments: argparse.Namespace) -> list[Release]:
+    options = engine_options(arguments)
+    signing = keys_for(plans, arguments.key, arguments.public_key)
+    trusted = [key.signer.public_key for key in signing.values()]
+    trusted += map(keys.load_public, arguments.baseline_key)
+    earlier = baselines.match(arguments.baseline, trusted, plans)
+    arguments.out.mkdir(parents=True, exist_ok=True)  # a bad --out should cost no build
+
+    console = terminal.open_console()
+    with (
+        display(console, arguments.verbose, arguments.explain) as listener,
+        open_engine(options, listener) as engine,
+    ):
+        releases = release(execute(plans, engine), arguments.out, signing, earlier)
+    for done in releases:
+        terminal.show(console, done.report, done.folder, done.bundle)
+        if done.error:
+            complain(done.error)
+    if any(done.report.signing and done.report.signing.development for done in releases):
+        public = keys.public_path(keys.development_key_path())
+        advice = f"Its public half is {public}. For a release, give --key."
+        terminal.say(console, f"warning: {wording.DEVELOPMENT_KEY} {advice}", "yellow")
+    return releases
+
+
+def _tell_github(releases: Sequence[Release]) -> None:
+    for done in releases:
+        for annotation in github.annotations(done.report):
+            print(annotation)
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(path).open("a", encoding="utf-8") as summary:
+            summary.writelines(markdown.render(done.report) + "\n" for done in releases)

@@ -1,0 +1,27 @@
+"""`keygen PATH`"""
+
+import argparse
+from pathlib import Path
+from typing import get_args
+
+from recipe_runner.errors import ExitCode
+from recipe_runner.release import keys
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", metavar="PATH", type=Path, help="the private key; the public one is PATH.pub")
+    add("--type", choices=get_args(keys.KeyType), default="ed25519", help="default: ed25519")
+    add(
+        "--encrypt",
+        action="store_true",
+        help=f"protect it with a passphrase, asked for or taken from {keys.PASSPHRASE_VARIABLE}",
+    )
+
+
+def run(arguments: argparse.Namespace) -> ExitCode:
+    passphrase = keys.secret("passphrase") if arguments.encrypt else None
+    key = keys.generate(arguments.path, arguments.type, passphrase)
+    print(f"private key: {arguments.path} (keep it secret; deploy with --key)")
+    print(f"public key:  {keys.public_path(arguments.path)} (id {key.keyid[:16]}; for verify)")
+    return ExitCode.PASSED

@@ -1,0 +1,84 @@
+"""The entry point: picks the command, and turns errors into messages and exit codes."""
+
+import argparse
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+
+from recipe_runner import __version__
+from recipe_runner.cli.messages import complain
+from recipe_runner.errors import ExitCode, InputError, RunnerError, ToolError, did_you_mean
+
+# Only the chosen command is imported, so that the light ones start at once.
+COMMANDS = {
+    "deploy": "run the stages, gate the result and sign a bundle",
+    "check": "validate recipes without running anything heavy",
+    "verify": "check a bundle's signature, contents and verdict, offline",
+    "keygen": "make a key pair for signing",
+    "init": "write a recipe for a model",
+    "inspect": "show a model's operators, shapes and fit for each target",
+    "diff": "show what changed between two bundles, and why",
+    "targets": "list the boards",
+    "doctor": "say what this machine lacks",
+    "schema": "print the recipe's JSON Schema, for editors",
+    "cache": "show or prune the cache",
+    "images": "build the container images",
+}
+INTERRUPTED = 130
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
+    try:
+        return int(_dispatch(list(sys.argv[1:] if words is None else words)))
+    except RunnerError as error:
+        complain(error)
+        return int(error.exit_code)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        complain(ToolError(str(error), "Check its permissions, and that the disk has room."))
+    except Exception:
+        traceback.print_exc()
+        complain(ToolError("recipe-runner has a bug", "Please report it, with the lines above."))
+    return int(ExitCode.BROKEN_TOOL)  # never 1, which would pass for a missed limit
+
+
+def _dispatch(words: list[str]) -> ExitCode:
+    if not words or words[0].startswith("-"):
+        overview = _overview()
+        overview.parse_args(words)
+        overview.print_help()
+        return ExitCode.BAD_INPUT
+    name, *rest = words
+    if name not in COMMANDS:
+        raise InputError(f"there is no command '{name}'", did_you_mean(name, list(COMMANDS)))
+    command = import_module(f"recipe_runner.cli.commands.{name}")
+    parser = argparse.ArgumentParser(
+        f"recipe-runner {name}", description=COMMANDS[name], allow_abbrev=False
+    )
+    command.configure(parser)
+    many_positionals = name in ("deploy", "check")  # which may stand on both sides of an option
+    parse = parser.parse_intermixed_args if many_positionals else parser.parse_args
+    code: ExitCode = command.run(parse(rest))
+    return code
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "recipe-runner",
+        description="Turn a trained model and a recipe into a signed, gated bundle.",
+        epilog="Exit codes: 0 passed; 1 a limit failed or a bundle did not verify; 2 the recipe, "
+        "model or data is at fault; 3 a limit is unproven; 4 a toolchain or device is at fault.",
+    )
+    parser.add_argument("--version", action="version", version=f"recipe-runner {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser

@@ -1,0 +1,1 @@
+"""Take plans through the stages, the gate and publishing."""

@@ -1,0 +1,156 @@
+"""From what a run found to its report: the gate, the stages and the provenance."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from recipe_runner import __version__
+from recipe_runner.deployment.baselines import Baseline
+from recipe_runner.deployment.runs import Outcome, now
+from recipe_runner.engine.digests import Digests
+from recipe_runner.engine.fingerprint import code_digest
+from recipe_runner.errors import Place, RunnerError
+from recipe_runner.figures import depends_on_evaluation
+from recipe_runner.release import gate
+from recipe_runner.release.archive import file_digest
+from recipe_runner.release.diff import measured
+from recipe_runner.release.keys import SigningKey
+from recipe_runner.report.model import (
+    Failure,
+    Gate,
+    Provenance,
+    Report,
+    Signing,
+    StageRecord,
+    StepRecord,
+)
+from recipe_runner.run import Run
+from recipe_runner.step import STAGES, Step, StepResult
+
+
+def report_of(outcome: Outcome, key: SigningKey, baseline: Baseline | None) -> Report:
+    plan, run, error = outcome.plan, outcome.run, outcome.error
+    steps = list(_finished_steps(run))
+    gates = [] if error else _gates(outcome, baseline)
+    public = key.signer.public_key
+    signing = Signing(keyid=public.keyid, scheme=public.scheme, development=key.development)
+    verdict = gate.verdict(gates)
+    return Report(
+        name=plan.recipe.name,
+        target=plan.target.name,
+        variant=plan.variant,
+        verdict="error" if error else verdict,
+        figures=run.findings.figures,
+        gates=gates,
+        stages=_stages(steps, complete=error is None),
+        warnings=[*run.findings.warnings, *_warnings(outcome, gates, steps)],
+        error=error and failure_of(error),
+        details=run.findings.details,
+        recipe=plan.recipe.model_dump(mode="json", exclude={"sign"}, exclude_none=True),
+        payload={name: file_digest(path) for name, path in outcome.payload.items()},
+        irreproducible=outcome.irreproducible,
+        provenance=Provenance(
+            runner=__version__,
+            runner_code=code_digest(Digests()),
+            started=outcome.started,
+            finished=now(),
+            materials={**run.materials, "target": file_digest(plan.target.file)},
+            toolchains={step.toolchain: result.toolchain_digest for step, result in steps},
+            stand_ins=_stand_ins(steps),
+            baseline=baseline.digest if baseline else None,
+        ),
+        signing=signing if verdict == "pass" and not error else None,
+    )
+
+
+def failure_of(error: RunnerError) -> Failure:
+    place = error.place
+    return Failure(
+        exit_code=error.exit_code,
+        cause=error.cause,
+        hint=error.hint,
+        key=error.key,
+        file=_file(place) if place else None,
+        line=place.line if place else None,
+    )
+
+
+def _file(place: Place) -> str:
+    """Relative to the current folder where it can be, as CI annotations need it."""
+    path = Path(place.file)
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else place.file
+
+
+def _gates(outcome: Outcome, baseline: Baseline | None) -> list[Gate]:
+    plan, run = outcome.plan, outcome.run
+    current = gate.Measured(run.findings.figures, run.materials.get("evaluation"))
+    before = measured(baseline.report) if baseline else None
+    gates = {
+        f"accept.{name}": gate.judge(name, limit, current, before)
+        for name, limit in plan.recipe.accept.items()
+    }
+    repair = run.findings.details.repair
+    if repair and not repair.sufficient and not any(map(depends_on_evaluation, plan.recipe.accept)):
+        reason = "no repair came near enough to the float model, and no accuracy limit can judge it"
+        gates["quantize.repair"] = Gate(figure="repair", status="fail", reason=reason)
+    for key, judged in gates.items():
+        place = plan.place_of(key)
+        judged.file, judged.line = _file(place), place.line
+    return list(gates.values())
+
+
+def _warnings(
+    outcome: Outcome, gates: list[Gate], steps: list[tuple[Step, StepResult]]
+) -> Iterator[str]:
+    if not outcome.plan.recipe.accept and not outcome.error:
+        yield "The recipe has no limits, so nothing was gated: add some under `accept`."
+    for judged in gates:
+        figure = outcome.run.findings.figures.get(judged.figure)
+        if figure and judged.status != "fail" and (doubt := gate.too_few_samples(judged, figure)):
+            yield f"{judged.figure}: {doubt}."
+    if names := _stand_ins(steps):
+        yield f"An interpreter of your own stood in for a locked toolchain: {', '.join(names)}."
+
+
+def _stand_ins(steps: list[tuple[Step, StepResult]]) -> list[str]:
+    return sorted({step.toolchain for step, result in steps if result.stand_in})
+
+
+def _finished_steps(run: Run) -> Iterator[tuple[Step, StepResult]]:
+    for step, future in run.steps:
+        if future.done() and not future.cancelled() and future.exception() is None:
+            yield step, future.result()
+
+
+def _stages(steps: list[tuple[Step, StepResult]], complete: bool) -> list[StageRecord]:
+    stages = []
+    for name in STAGES:
+        records: dict[str, StepRecord] = {}
+        for step, result in steps:
+            if step.stage == name:
+                records.setdefault(result.key, _record(step, result))
+        if records or complete:
+            own = list(records.values())
+            stages.append(
+                StageRecord(
+                    name=name,
+                    executor="+".join(sorted({record.executor for record in own})) or "none",
+                    cached=all(record.cached for record in own),
+                    seconds=round(sum(record.seconds for record in own), 3),
+                    steps=own,
+                )
+            )
+    return stages
+
+
+def _record(step: Step, result: StepResult) -> StepRecord:
+    return StepRecord(
+        title=step.title,
+        key=result.key,
+        toolchain=step.toolchain,
+        executor=result.executor,
+        cached=result.cached,
+        seconds=round(result.seconds, 3),
+        image=result.image,
+        remote_cache=result.remote_cache,
+        why=result.why,
+    )

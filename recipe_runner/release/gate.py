@@ -1,0 +1,129 @@
+"""Judge figures against limits. No I/O.
+
+- A limit with no figure, or only weaker evidence than it accepts, is unproven: never passed, and
+  never failed either.
+- A figure is compared with the baseline's only if both have the same evidence and the same data.
+- One failure fails the run, whatever else is unproven.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import isclose
+
+from recipe_runner.figures import Figure, depends_on_evaluation
+from recipe_runner.recipe.sections.accept import Change, Limit
+from recipe_runner.recipe.units import show
+from recipe_runner.report.model import Gate, Status
+
+STRONGEST_FIRST = ("device", "emulated", "simulated", "estimated")
+
+
+@dataclass(frozen=True)
+class Measured:
+    figures: Mapping[str, Figure]
+    evaluation: str | None = None
+    """The digest of the evaluation set."""
+
+
+def suffices(evidence: str, weakest: str) -> bool:
+    rank = STRONGEST_FIRST.index
+    return evidence == "static" or rank(evidence) <= rank(weakest)
+
+
+def verdict(gates: Iterable[Gate]) -> Status:
+    statuses = {gate.status for gate in gates}
+    return "fail" if "fail" in statuses else "unproven" if "unproven" in statuses else "pass"
+
+
+def incomparable(name: str, now: Measured, before: Measured) -> str:
+    """Why the two values of a figure cannot be compared; empty if they can."""
+    if name not in before.figures:
+        return "the earlier run has no such figure"
+    new, old = now.figures[name].evidence, before.figures[name].evidence
+    if new != old:
+        return f"it is {new} now, but was {old}"
+    if depends_on_evaluation(name) and now.evaluation != before.evaluation:
+        return "the earlier run had another evaluation set"
+    return ""
+
+
+def judge(name: str, limit: Limit, now: Measured, baseline: Measured | None = None) -> Gate:
+    gate = Gate(
+        figure=name, min=limit.min, max=limit.max, accepts=limit.evidence, status="unproven"
+    )
+    figure = now.figures.get(name)
+    if figure is None:
+        gate.reason = _why_absent(name)
+        return gate
+    gate.value = figure.value
+    if not suffices(figure.evidence, limit.evidence):
+        gate.reason = (
+            f"the figure is only {figure.evidence}: get stronger evidence with benchmark.device, "
+            f"or accept it with `evidence: {figure.evidence}`"
+        )
+        return gate
+
+    open_question = _apply_baseline(gate, limit, now, baseline)
+    gate.margin = _margin(gate, figure.value)
+    if gate.margin is not None and gate.margin < 0:
+        gate.status, gate.reason = "fail", f"missed by {show(-gate.margin, figure.unit)}"
+    elif open_question:
+        gate.reason = open_question
+    elif limit.confident and figure.interval is None and depends_on_evaluation(name):
+        gate.reason = "it has no confidence interval to demand; remove `confident`"
+    elif doubt := too_few_samples(gate, figure):
+        gate.status, gate.reason = "unproven" if limit.confident else "pass", doubt
+    else:
+        gate.status = "pass"
+    return gate
+
+
+def too_few_samples(gate: Gate, figure: Figure) -> str:
+    """A remark if the value passes but its confidence interval does not."""
+    if not figure.interval or all((_margin(gate, end) or 0) >= 0 for end in figure.interval):
+        return ""
+    low, high = (show(end, figure.unit) for end in figure.interval)
+    size = f" of {figure.samples:,} samples" if figure.samples else ""
+    return f"the evaluation set{size} is too small to tell: the 95% interval is {low} to {high}"
+
+
+def _margin(gate: Gate, value: float) -> float | None:
+    # 87/100 - 86/100 must meet a limit of 1%, though floating point makes it a shade more.
+    gaps = [
+        0.0 if isclose(value, bound, rel_tol=1e-12, abs_tol=1e-15) else sign * (value - bound)
+        for sign, bound in ((1, gate.min), (-1, gate.max))
+        if bound is not None
+    ]
+    return min(gaps, default=None)
+
+
+def _apply_baseline(gate: Gate, limit: Limit, now: Measured, baseline: Measured | None) -> str:
+    """Tighten the gate's bounds by the relative ones, or say why that cannot be done."""
+    if limit.max_increase is None and limit.max_decrease is None:
+        return ""
+    if baseline is None:
+        return "the limit is relative: give the last release with --baseline BUNDLE"
+    if obstacle := incomparable(gate.figure, now, baseline):
+        return f"it cannot be compared with the baseline: {obstacle}"
+    before = gate.baseline = baseline.figures[gate.figure].value
+    if limit.max_increase:
+        bound = before + _amount(limit.max_increase, before)
+        gate.max = bound if gate.max is None else min(gate.max, bound)
+    if limit.max_decrease:
+        bound = before - _amount(limit.max_decrease, before)
+        gate.min = bound if gate.min is None else max(gate.min, bound)
+    return ""
+
+
+def _amount(change: Change, before: float) -> float:
+    return change.amount * abs(before) if change.relative else change.amount
+
+
+def _why_absent(name: str) -> str:
+    if depends_on_evaluation(name):
+        return (
+            "no such figure came out: it needs a labelled `evaluation` set and a task that has it"
+        )
+    if name.startswith(("latency", "throughput", "power", "temperature")):
+        return "no such figure came out: measure it on a board with benchmark.device"
+    return "this target and runtime give no such figure"

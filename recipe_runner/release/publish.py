@@ -1,0 +1,92 @@
+"""Put a run's results in its output folder.
+
+Everything is first made in a hidden folder. The old bundle goes first and the new one comes last,
+each by one rename, so that a bundle is never partial and never stands beside another run's report.
+Files that the runner did not make are left alone.
+"""
+
+import os
+import shutil
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from recipe_runner.errors import ToolError
+from recipe_runner.locks import exclusive
+from recipe_runner.release import archive, attestation, sbom
+from recipe_runner.release.keys import SigningKey
+from recipe_runner.report.model import Report
+
+PAYLOAD = "payload"
+REPORTS = ("report.html", "report.md", "junit.xml", "report.json")
+
+
+def bundle_name(name: str, target: str) -> str:
+    return f"{name}-{target}.tar.gz"
+
+
+def publish(
+    folder: Path,
+    report: Report,
+    payload: Mapping[str, Path],
+    documents: Mapping[str, str],
+    key: SigningKey,
+) -> Path | None:
+    """Write the payload and the documents and, on a pass, the bundle, which is returned."""
+    bundle = folder / bundle_name(report.name, report.target)
+    with _staging(folder) as staging:
+        withdraw(folder, bundle.name)
+        for name, source in payload.items():
+            _copy(source, staging / PAYLOAD / name)
+        for name, text in documents.items():
+            (staging / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+        if report.verdict == "pass":
+            _pack(staging, bundle.name, report, key)
+        for name in (PAYLOAD, sbom.FILE, *REPORTS, bundle.name):
+            if (staging / name).exists():
+                (staging / name).replace(folder / name)
+    return bundle if report.verdict == "pass" else None
+
+
+def withdraw(folder: Path, bundle: str) -> None:
+    """Remove an earlier run's results, so that none is taken for this run's."""
+    for name in (bundle, sbom.FILE, *REPORTS):
+        (folder / name).unlink(missing_ok=True)
+    if (folder / PAYLOAD).exists():
+        shutil.rmtree(folder / PAYLOAD)
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    staging = folder.with_name(f".{folder.name}.partial")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with exclusive(folder.with_name(f".{folder.name}.lock"), threading.Event()):
+            shutil.rmtree(staging, ignore_errors=True)  # that of a run that was killed
+            staging.mkdir()
+            try:
+                yield staging
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+    except OSError as error:
+        hint = "Make room on that disk, or choose another folder with --out."
+        raise ToolError(f"cannot write to {folder}: {error.strerror or error}", hint) from None
+
+
+def _copy(source: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, destination)
+    if source.stat().st_mode & 0o100:
+        destination.chmod(0o755)
+
+
+def _pack(staging: Path, name: str, report: Report, key: SigningKey) -> None:
+    digests = archive.folder_digests(staging)
+    if any(digests[f"{PAYLOAD}/{file}"] != digest for file, digest in report.payload.items()):
+        raise ToolError("a payload file changed while it was being packed", "Run it again.")
+    claims = attestation.statement(report, digests, key.development)
+    (staging / attestation.FILE).write_bytes(attestation.sign(claims, key))
+    archive.write(staging / name, staging, [*digests, attestation.FILE])
+    with (staging / name).open("rb+") as written:
+        os.fsync(written.fileno())

@@ -1,0 +1,62 @@
+"""The bill of materials, in CycloneDX 1.6."""
+
+import json
+from collections.abc import Iterable, Mapping
+from urllib.parse import quote
+
+from recipe_runner.report.model import Report
+
+FILE = "sbom.cdx.json"
+
+Component = dict[str, object]
+Package = tuple[str, str, str]  # ecosystem (pypi or conda), name, version
+
+
+def render(report: Report, packages: Mapping[str, Iterable[Package]]) -> str:
+    """`packages` are those of each toolchain that the run used."""
+    provenance = report.provenance
+    inputs = [_input(name, digest) for name, digest in sorted(provenance.materials.items())]
+    files = [_hashed("file", f"payload/{name}", digest) for name, digest in report.payload.items()]
+    toolchains, libraries, needs = [], {}, {}
+    for name, digest in sorted(provenance.toolchains.items()):
+        toolchains.append(_hashed("platform", f"toolchain/{name}", digest) | {"scope": "excluded"})
+        own = {str(c["purl"]): c for c in map(_library, packages.get(name, ()))}
+        libraries.update(own)
+        needs[f"toolchain/{name}"] = sorted(own)
+    parts = [*inputs, *files, *toolchains]
+    needs["bundle"] = [str(part["bom-ref"]) for part in parts]
+    runner = {"type": "application", "name": "recipe-runner", "version": provenance.runner}
+    document = {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "version": 1,
+        "metadata": {
+            "timestamp": provenance.finished,
+            "tools": {"components": [runner]},
+            "component": {"type": "application", "bom-ref": "bundle", "name": report.title},
+        },
+        "components": [*parts, *(libraries[purl] for purl in sorted(libraries))],
+        "dependencies": [{"ref": ref, "dependsOn": refs} for ref, refs in needs.items()],
+    }
+    return json.dumps(document, indent=1) + "\n"
+
+
+def _hashed(kind: str, name: str, digest: str) -> Component:
+    hashes = [{"alg": "SHA-256", "content": digest}]
+    return {"type": kind, "bom-ref": name, "name": name, "hashes": hashes}
+
+
+def _input(name: str, digest: str) -> Component:
+    if name == "model":
+        return _hashed("machine-learning-model", name, digest)
+    if name in ("calibration", "evaluation", "tuning"):
+        described = {"data": [{"type": "dataset", "name": name}], "scope": "excluded"}
+        return _hashed("data", name, digest) | described
+    return _hashed("file", name, digest)
+
+
+def _library(package: Package) -> Component:
+    ecosystem, name, version = package
+    purl = f"pkg:{ecosystem}/{quote(name)}@{quote(version)}"
+    identity = {"bom-ref": purl, "purl": purl, "name": name, "version": version}
+    return {"type": "library", "scope": "excluded", **identity}

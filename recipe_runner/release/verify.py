@@ -1,0 +1,117 @@
+"""The trust rules. A bundle is accepted only if:
+
+- one of the keys given by the caller signed its attestation; nothing in the bundle is a key;
+- its members are exactly the attested ones, each with the attested digest;
+- its verdict is pass, and it meets the caller's demands.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from pydantic import ValidationError
+from securesystemslib.signer import Key
+
+from recipe_runner.errors import Place, VerificationError
+from recipe_runner.release import archive, attestation
+from recipe_runner.release.archive import GET_AGAIN, Contents
+from recipe_runner.release.gate import suffices
+from recipe_runner.report import model
+from recipe_runner.report.model import Report
+
+
+@dataclass(frozen=True)
+class Demands:
+    name: str | None = None
+    target: str | None = None
+    evidence: str | None = None
+
+
+@dataclass(frozen=True)
+class Verified:
+    report: Report
+    key: Key
+    files: int
+
+
+def verify(bundle: Path, trusted: Sequence[Key], demands: Demands | None = None) -> Verified:
+    try:
+        contents = archive.scan(bundle, (attestation.FILE, model.FILE))
+        verified = check_contents(contents, trusted)
+        check_demands(verified.report, demands or Demands())
+    except VerificationError as error:
+        error.place = Place(str(bundle))
+        raise
+    return verified
+
+
+def unverified_report(path: Path) -> Report:
+    """The report of a bundle, or a report.json, for reading only."""
+    if path.suffix == ".json" and path.is_file():
+        return parse_report(path.read_bytes())
+    return parse_report(_document(archive.scan(path, (model.FILE,)), model.FILE))
+
+
+def check_contents(contents: Contents, trusted: Sequence[Key]) -> Verified:
+    signed, key = attestation.signed_subjects(_document(contents, attestation.FILE), trusted)
+    found = {name: d for name, d in contents.digests.items() if name != attestation.FILE}
+    needed_folders = {str(parent) for name in signed for parent in PurePosixPath(name).parents}
+    faults = differences(signed, found)
+    faults += [f"{name!r} was added" for name in sorted(contents.folders - needed_folders)]
+    if faults:
+        more = f", and {len(faults) - 5} more" if len(faults) > 5 else ""
+        raise VerificationError("; ".join(faults[:5]) + more, GET_AGAIN)
+    report = parse_report(_document(contents, model.FILE))
+    if report.verdict != "pass" or any(gate.status != "pass" for gate in report.gates):
+        raise VerificationError("its report did not pass every limit", "Do not release it.")
+    return Verified(report, key, len(signed))
+
+
+def differences(expected: Mapping[str, str], found: Mapping[str, str]) -> list[str]:
+    faults = []
+    for name in sorted(expected.keys() | found.keys()):
+        if name not in found:
+            faults.append(f"{name!r} is missing")
+        elif name not in expected:
+            faults.append(f"{name!r} was added")
+        elif found[name] != expected[name]:
+            faults.append(f"{name!r} was changed")
+    return faults
+
+
+def check_demands(report: Report, demands: Demands) -> None:
+    hint = "Check that this is the bundle that you meant."
+    if demands.name is not None and report.name != demands.name:
+        raise VerificationError(f"it is {report.name!r}, not {demands.name!r}", hint)
+    if demands.target is not None and report.target != demands.target.casefold():
+        raise VerificationError(f"it is for {report.target!r}, not {demands.target!r}", hint)
+    if demands.evidence is None:
+        return
+    if not report.gates:
+        raise VerificationError("it has no limits, so no evidence", "Add limits under `accept`.")
+    weak = [
+        f"{gate.figure} is only {figure.evidence}"
+        for gate in report.gates
+        if (figure := report.figures.get(gate.figure))
+        and not suffices(figure.evidence, demands.evidence)
+    ]
+    if weak:
+        cause = f"{demands.evidence} evidence is demanded, but {', '.join(weak)}"
+        raise VerificationError(cause, "Deploy again with benchmark.device set to a board.")
+
+
+def parse_report(raw: bytes) -> Report:
+    try:
+        report = Report.model_validate_json(raw)
+    except ValidationError:
+        report = None
+    if report is None or report.format > model.FORMAT:
+        hint = "If a newer recipe-runner made it, upgrade."
+        raise VerificationError(f"{model.FILE} is damaged or of an unknown format", hint)
+    return report
+
+
+def _document(contents: Contents, name: str) -> bytes:
+    if name not in contents.documents:
+        raise VerificationError(f"{name!r} is missing", GET_AGAIN)
+    return contents.documents[name]

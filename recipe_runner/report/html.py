@@ -1,0 +1,65 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from recipe_runner.details import Placement
+from recipe_runner.errors import printable
+from recipe_runner.figures import Unit
+from recipe_runner.recipe.units import show
+from recipe_runner.report import wording
+from recipe_runner.report.charts import charts
+from recipe_runner.report.model import Report
+
+MOST_ROWS = 200
+MOST_CLASSES = 40
+
+
+class Edge(NamedTuple):
+    start: int
+    end: int
+    crosses: bool
+
+
+_environment = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+)
+
+
+def _shown(value: float | None, unit: Unit) -> str:
+    return "-" if value is None else show(value, unit)
+
+
+_environment.filters["show"] = _shown
+
+
+def render(report: Report) -> str:
+    return _environment.get_template("report.html").render(
+        report=report,
+        details=report.details,
+        wording=wording,
+        charts=charts(report.details),
+        edges=list(_edges(report.details.graph)),
+        most_rows=MOST_ROWS,
+        most_classes=MOST_CLASSES,
+    )
+
+
+def _edges(nodes: Sequence[Placement]) -> Iterator[Edge]:
+    """Between the rows on which nodes are drawn."""
+    rows = {node.name: row for row, node in enumerate(nodes)}
+    for row, node in enumerate(nodes):
+        for source in (rows[name] for name in node.inputs if name in rows):
+            feeder = nodes[source]
+            yield Edge(
+                source, row, (feeder.device, feeder.partition) != (node.device, node.partition)
+            )

@@ -1,0 +1,129 @@
+"""report.json. Fields are only ever added, and readers ignore those they do not know."""
+
+from typing import Literal
+
+from pydantic import BaseModel, JsonValue
+
+from recipe_runner.details import Details
+from recipe_runner.errors import ExitCode
+from recipe_runner.figures import Figure
+
+FORMAT = 1
+FILE = "report.json"
+
+Status = Literal["pass", "fail", "unproven"]
+Verdict = Literal["pass", "fail", "unproven", "error"]
+
+
+class Gate(BaseModel):
+    """One limit and its outcome. A limit relative to the baseline shows as the bound it came to."""
+
+    figure: str
+    min: float | None = None
+    max: float | None = None
+    status: Status
+    value: float | None = None
+    margin: float | None = None
+    """Distance to the nearest bound; negative beyond it."""
+    baseline: float | None = None
+    accepts: str = "simulated"
+    """The weakest evidence accepted."""
+    reason: str = ""
+    file: str | None = None
+    line: int | None = None
+
+
+class StepRecord(BaseModel):
+    title: str
+    key: str
+    toolchain: str
+    executor: str
+    cached: bool
+    seconds: float
+    image: str | None = None
+    remote_cache: bool = False
+    why: str = ""
+
+
+class StageRecord(BaseModel):
+    name: str
+    executor: str
+    cached: bool
+    seconds: float
+    steps: list[StepRecord] = []
+
+
+class Failure(BaseModel):
+    """Why a run stopped before its gate."""
+
+    exit_code: ExitCode
+    cause: str
+    hint: str = ""
+    key: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+class Signing(BaseModel):
+    keyid: str
+    scheme: str
+    development: bool
+
+
+class Provenance(BaseModel):
+    runner: str
+    """Its version."""
+    runner_code: str = ""
+    started: str
+    finished: str
+    materials: dict[str, str] = {}
+    """The SHA-256 of each input, by its recipe key."""
+    toolchains: dict[str, str] = {}
+    """The SHA-256 of each toolchain's lock."""
+    stand_ins: list[str] = []
+    """Toolchains for which another interpreter stood in, so that their locks did not apply."""
+    baseline: str | None = None
+    """The SHA-256 of the bundle that relative limits were judged against."""
+
+
+class VariantRow(BaseModel):
+    variant: str
+    verdict: Verdict
+    figures: dict[str, Figure]
+    unbeaten: bool
+
+
+class Report(BaseModel):
+    format: int = FORMAT
+    name: str
+    target: str
+    variant: str | None = None
+    verdict: Verdict
+    figures: dict[str, Figure] = {}
+    gates: list[Gate] = []
+    stages: list[StageRecord] = []
+    warnings: list[str] = []
+    error: Failure | None = None
+    details: Details = Details()
+    variants: list[VariantRow] = []
+    recipe: dict[str, JsonValue] = {}
+    """Every setting, defaults included, without paths or keys."""
+    payload: dict[str, str] = {}
+    """The SHA-256 of each file that ships."""
+    irreproducible: dict[str, str] = {}
+    provenance: Provenance
+    signing: Signing | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}/{self.target}{f'+{self.variant}' if self.variant else ''}"
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if self.error:
+            return self.error.exit_code
+        codes = {"pass": ExitCode.PASSED, "unproven": ExitCode.UNPROVEN}
+        return codes.get(self.verdict, ExitCode.FAILED)
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=1, exclude_none=True) + "\n"

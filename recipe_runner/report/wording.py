@@ -1,0 +1,116 @@
+"""The words and numbers that every form of the report shares."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from recipe_runner.details import Diagnosis
+from recipe_runner.figures import Figure, depends_on_evaluation, unit_of
+from recipe_runner.recipe.units import show
+from recipe_runner.report.model import Failure, Gate, Report
+
+EVIDENCE = {
+    "device": "the artifact, running on hardware that identified itself as the target",
+    "emulated": "the shipped binary, executed instruction by instruction",
+    "simulated": "the shipped graph in a vendor's simulator or a host runtime",
+    "static": "read from the artifact, and exact",
+    "estimated": "a model of the hardware",
+}
+DEVELOPMENT_KEY = "Signed with a development key, which is not for releases."
+
+
+class GateRow(NamedTuple):
+    figure: str
+    value: str
+    limit: str
+    margin: str
+    evidence: str
+    status: str
+    reason: str
+
+
+def amount(figure: Figure) -> str:
+    return show(figure.value, figure.unit)
+
+
+def interval(figure: Figure) -> str:
+    return " to ".join(show(end, figure.unit) for end in figure.interval or ())
+
+
+def gate_rows(report: Report) -> list[GateRow]:
+    return [_gate_row(gate, report.figures.get(gate.figure)) for gate in report.gates]
+
+
+def _gate_row(gate: Gate, figure: Figure | None) -> GateRow:
+    unit = unit_of(gate.figure) or "number"
+    bounds = (("min", gate.min), ("max", gate.max), ("baseline", gate.baseline))
+    margin = "-"
+    if gate.margin is not None:
+        margin = ("+" if gate.margin >= 0 else "") + show(gate.margin, unit)
+    return GateRow(
+        figure=gate.figure,
+        value=amount(figure) if figure else "-",
+        limit=", ".join(f"{w} {show(v, unit)}" for w, v in bounds if v is not None) or "-",
+        margin=margin,
+        evidence=figure.evidence if figure else "none",
+        status=gate.status,
+        reason=gate.reason,
+    )
+
+
+def headline(report: Report) -> str:
+    def those(status: str) -> str:
+        return ", ".join(gate.figure for gate in report.gates if gate.status == status)
+
+    match report.verdict:
+        case "error":
+            return "The run stopped before its gate. There is no bundle."
+        case "fail":
+            return f"Missed: {those('fail')}. There is no bundle."
+        case "unproven":
+            return f"Not proven: {those('unproven')}. There is no bundle."
+    count = len(report.gates)
+    return {0: "There were no limits to meet.", 1: "The one limit is met."}.get(
+        count, f"All {count} limits are met."
+    )
+
+
+def likely_causes(report: Report) -> list[Diagnosis]:
+    """Diagnoses are offered only when accuracy fell short."""
+    missed = [gate.figure for gate in report.gates if gate.status == "fail"]
+    hurt = "repair" in missed or any(map(depends_on_evaluation, missed))
+    return report.details.diagnoses if hurt else []
+
+
+def failure_text(failure: Failure) -> str:
+    place = ":".join(str(part) for part in (failure.file, failure.line) if part)
+    return ": ".join(part for part in (place, failure.key, failure.cause) if part)
+
+
+def flattened(settings: Mapping[str, object], prefix: str = "") -> dict[str, str]:
+    """Nested settings by their dotted keys."""
+    flat: dict[str, str] = {}
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            flat |= flattened(value, f"{prefix}{key}.")
+        elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            flat |= flattened({str(n): item for n, item in enumerate(value)}, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            flat |= {prefix + key: ", ".join(map(str, value))} if value else {}
+        else:
+            flat[prefix + key] = str(value).lower() if isinstance(value, bool) else str(value)
+    return flat
+
+
+def preprocessing(report: Report) -> dict[str, str]:
+    return flattened({"preprocess": report.recipe.get("preprocess", [])})
+
+
+def variant_table(report: Report) -> list[list[str]]:
+    """With its header row."""
+    columns = list(dict.fromkeys(name for row in report.variants for name in row.figures))
+    rows = [["variant", *columns, "verdict", "unbeaten"]]
+    for row in report.variants:
+        figures = [row.figures.get(name) for name in columns]
+        cells = [f"{amount(figure)} ({figure.evidence})" if figure else "-" for figure in figures]
+        rows.append([row.variant, *cells, row.verdict, "yes" if row.unbeaten else ""])
+    return rows

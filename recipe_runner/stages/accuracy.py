@@ -1,0 +1,52 @@
+"""The accuracy check: the artifact beside the source model, on the same samples."""
+
+from collections.abc import Callable
+
+from recipe_runner.data import steps as data
+from recipe_runner.details import Details, Milestone
+from recipe_runner.models import steps as models
+from recipe_runner.quantization import steps as quantization
+from recipe_runner.run import Model, Outputs, Run, Samples
+from recipe_runner.step import Stage
+
+SEEDED_SAMPLES = 32
+
+
+class AccuracyCheck:
+    """Follows the model through the stages, so that a loss can be laid at the right one."""
+
+    @staticmethod
+    def start_samples(run: Run, model: Model) -> Callable[[], Samples]:
+        if run.recipe.evaluation:
+            return data.start_evaluation(run, model.signature)
+        return data.start_seeded(run, model.signature, SEEDED_SAMPLES, "accuracy")
+
+    def __init__(self, run: Run, samples: Samples) -> None:
+        self._run, self.samples = run, samples
+        self._source = models.start_source(run, samples)
+        self._sizes: dict[str, int] = {}
+        self._outputs: dict[str, Callable[[], Outputs]] = {}
+
+    def passing(self, stage: Stage, model: Model) -> None:
+        self._sizes[stage] = model.file.stat().st_size
+        # Slim proves its outputs unchanged, and a graph with extras is yet to be quantized.
+        if self.samples.truth and stage != "slim" and model.extras is None:
+            self._outputs[stage] = models.start_on_host(self._run, model, self.samples)
+
+    def finish(self, shipped: Outputs) -> None:
+        run = self._run
+        clipping = quantization.start_clipping(run, self.samples) if run.recipe.evaluation else None
+        outputs = {stage: wait() for stage, wait in self._outputs.items()}
+        scores = data.score(run, self.samples, self._source(), shipped, outputs)
+        if clipping:
+            clipping()
+        milestones = [
+            Milestone(
+                stage=stage,
+                size=size,
+                accuracy=scores.get(stage),
+                evidence=outputs[stage].evidence if stage in scores else None,
+            )
+            for stage, size in self._sizes.items()
+        ]
+        run.note(Details(milestones=milestones))

@@ -1,0 +1,49 @@
+"""The stages in order. Whatever can overlap is started early and waited for late."""
+
+from recipe_runner.backends.interface import backend_for
+from recipe_runner.data import steps as data
+from recipe_runner.models import steps as models
+from recipe_runner.recipe.schema import Recipe
+from recipe_runner.recipe.target import Target
+from recipe_runner.run import Artifact, Model, Run, Samples
+from recipe_runner.stages.accuracy import AccuracyCheck
+
+BENCHMARK_SAMPLES = 4
+
+
+def check(recipe: Recipe, target: Target) -> None:
+    """Raise for whatever can be seen to be wrong without running a stage."""
+    backend_for(target).check(recipe, target)
+    models.check(recipe)
+    data.check(recipe)
+
+
+def run_stages(run: Run) -> Artifact:
+    backend = backend_for(run.target)
+    model = models.convert(run, backend.format)
+    evaluation = AccuracyCheck.start_samples(run, model)
+    calibration = _calibration(run, model)
+    accuracy = AccuracyCheck(run, evaluation())
+    feed = data.start_seeded(run, model.signature, BENCHMARK_SAMPLES, "benchmark")
+
+    accuracy.passing("convert", model)
+    model = backend.quantize(run, model, calibration)
+    accuracy.passing("quantize", model)
+    model = backend.slim(run, model)
+    accuracy.passing("slim", model)
+    artifact = backend.build(run, model)
+    backend.benchmark(run, artifact, feed())
+    accuracy.finish(backend.infer(run, artifact, accuracy.samples))
+    return artifact
+
+
+def build_only(run: Run) -> Artifact:
+    """The stages that decide the payload. They never see the evaluation set."""
+    backend = backend_for(run.target)
+    model = models.convert(run, backend.format)
+    model = backend.quantize(run, model, _calibration(run, model))
+    return backend.build(run, backend.slim(run, model))
+
+
+def _calibration(run: Run, model: Model) -> Samples | None:
+    return data.start_calibration(run, model.signature)() if run.recipe.calibration else None

@@ -1,0 +1,129 @@
+import pytest
+
+from recipe_runner.figures import figure
+from recipe_runner.recipe.schema import Recipe
+from recipe_runner.release import variants
+from recipe_runner.release.diff import describe
+from recipe_runner.release.gate import Measured, judge, verdict
+from recipe_runner.report.model import Gate, StageRecord, StepRecord
+from tests.support.reports import a_report
+
+
+def measured(name, value, evidence="emulated", interval=None, data="set"):
+    return Measured({name: figure(name, value, evidence, "", interval, 100)}, data)
+
+
+def gate(name, limit, now, before=None):
+    accept = Recipe(name="a", model="m", target="t", accept={name: limit}).accept
+    return judge(name, accept[name], now, before)
+
+
+@pytest.mark.parametrize(
+    ("accepts", "enough"),
+    [
+        (None, {"device", "emulated", "simulated", "static"}),
+        ("device", {"device", "static"}),
+        ("emulated", {"device", "emulated", "static"}),
+        ("estimated", {"device", "emulated", "simulated", "estimated", "static"}),
+    ],
+)
+@pytest.mark.parametrize(("value", "outcome"), [(0.01, "pass"), (1, "fail")])
+def test_weak_evidence_neither_passes_nor_fails(accepts, enough, value, outcome):
+    limit = {"max": "30 ms"} | ({"evidence": accepts} if accepts else {})
+    for evidence in ("device", "emulated", "simulated", "estimated", "static"):
+        status = gate("latency", limit, measured("latency", value, evidence)).status
+        assert status == (outcome if evidence in enough else "unproven")
+
+
+def test_a_missing_figure_is_unproven():
+    assert gate("power", {"max": "15 W"}, Measured({})).status == "unproven"
+
+
+def test_a_value_on_the_bound_passes():
+    assert gate("accuracy_drop", {"max": "1%"}, measured("accuracy_drop", 0.87 - 0.86)).margin == 0
+    assert gate("flash", {"max": "1 MiB"}, measured("flash", 2**20 + 1)).status == "fail"
+    assert gate("accuracy_drop", {"max": 0}, measured("accuracy_drop", 0.001)).status == "fail"
+
+
+def test_a_failure_outweighs_the_unproven():
+    def of(*statuses):
+        return verdict(Gate(figure="x", status=status) for status in statuses)
+
+    assert (of(), of("pass", "unproven"), of("unproven", "fail")) == ("pass", "unproven", "fail")
+
+
+def test_a_confident_limit_needs_the_whole_interval():
+    doubtful = measured("accuracy", 0.92, interval=(0.85, 0.96))
+    lenient = gate("accuracy", {"min": "90%"}, doubtful)
+    assert lenient.status == "pass"
+    assert "too small to tell" in lenient.reason
+    assert gate("accuracy", {"min": "90%", "confident": True}, doubtful).status == "unproven"
+    assert gate("accuracy", {"min": "85%", "confident": True}, doubtful).status == "pass"
+    assert gate("accuracy", {"min": "95%", "confident": True}, doubtful).status == "fail"
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "before", "passing", "failing"),
+    [
+        ("flash", {"max_increase": "2%"}, 1000, 1020, 1021),
+        ("flash", {"max_increase": "0%"}, 1000, 1000, 1001),
+        ("flash", {"max_increase": "1 KiB"}, 1000, 2024, 2025),
+        ("flash", {"max_increase": "50%", "max": 1100}, 1000, 1100, 1101),
+        ("accuracy", {"max_decrease": "1%"}, 0.5, 0.49, 0.489),
+    ],
+)
+def test_relative_limits(name, limit, before, passing, failing):
+    assert gate(name, limit, measured(name, passing), measured(name, before)).status == "pass"
+    assert gate(name, limit, measured(name, failing), measured(name, before)).status == "fail"
+
+
+@pytest.mark.parametrize(
+    ("before", "reason"),
+    [
+        (None, "--baseline"),
+        (Measured({}), "no such figure"),
+        (measured("accuracy", 0.9, "device"), "was device"),
+        (measured("accuracy", 0.9, data="other"), "another evaluation set"),
+    ],
+)
+def test_unlike_figures_are_not_compared(before, reason):
+    judged = gate("accuracy", {"max_decrease": "1%"}, measured("accuracy", 0.9), before)
+    assert (judged.status, reason in judged.reason) == ("unproven", True)
+
+
+def test_only_a_variant_that_another_outdoes_is_beaten():
+    def variant(name, flash, latency, evidence="estimated"):
+        figures = measured("flash", flash).figures | measured("latency", latency, evidence).figures
+        return a_report(variant=name, figures=figures)
+
+    reports = [
+        variant("a", 1, 9),
+        variant("b", 9, 1),
+        variant("c", 9, 2),
+        variant("d", 9, 9, "device"),
+    ]
+    rows = variants.compare([*reports, a_report(variant="e", verdict="error", figures={})])
+    assert [row.variant for row in rows if row.unbeaten] == ["a", "b", "d"]
+
+
+def test_diff_lays_a_change_at_its_input():
+    def run(calibration, flash):
+        keys = {"convert": "same", "quantize": calibration, "build": calibration}
+        common = {"executor": "local", "cached": False, "seconds": 1}
+        stages = [
+            StageRecord(
+                name=n, steps=[StepRecord(title="", key=k, toolchain="", **common)], **common
+            )
+            for n, k in keys.items()
+        ]
+        report = a_report(stages=stages, figures=measured("flash", flash).figures)
+        report.provenance.materials["calibration"] = calibration
+        return report
+
+    changes = describe(run("a", 100), run("b", 110))
+    assert changes["Figures"] == ["flash: 100 B -> 110 B (+10.0%)"]
+    assert changes["Stages"] == [
+        "quantize differs because of calibration",
+        "build differs because of the result of quantize",
+    ]
+    assert describe(run("a", 100), run("a", 100)) == {}
