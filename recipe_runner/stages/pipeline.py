@@ -2,6 +2,7 @@
 
 from recipe_runner.backends.interface import backend_for
 from recipe_runner.data import steps as data
+from recipe_runner.graphs.tflite.steps import prune
 from recipe_runner.models import steps as models
 from recipe_runner.recipe.schema import Recipe
 from recipe_runner.recipe.target import Target
@@ -27,7 +28,7 @@ def run_stages(run: Run) -> Artifact:
     feed = data.start_seeded(run, model.signature, BENCHMARK_SAMPLES, "benchmark")
 
     accuracy.passing("convert", model)
-    model = backend.quantize(run, model, calibration)
+    model = backend.quantize(run, prune(run, model), calibration)
     accuracy.passing("quantize", model)
     model = backend.slim(run, model)
     accuracy.passing("slim", model)
@@ -41,7 +42,7 @@ def build_only(run: Run) -> Artifact:
     """The stages that decide the payload. They never see the evaluation set."""
     backend = backend_for(run.target)
     model = models.convert(run, backend.format)
-    model = backend.quantize(run, model, _calibration(run, model))
+    model = backend.quantize(run, prune(run, model), _calibration(run, model))
     return backend.build(run, backend.slim(run, model))
 
 
