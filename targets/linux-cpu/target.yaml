@@ -12,7 +12,6 @@ hardware:
     macs_per_second: { fp32: 4.0e+9, fp16: 4.0e+9, int8: 6.0e+9 }
     bytes_per_second: 2.0e+9
   accelerator:
-    name: xnnpack
+    name: xnnpack # it shares the CPU's memory, so nothing is copied or converted
     macs_per_second: { fp32: 10.0e+9, fp16: 10.0e+9, int8: 15.0e+9 }
     bytes_per_second: 4.0e+9
-    seconds_per_call: 2.0e-6 # it shares the CPU's memory, so nothing is copied or converted

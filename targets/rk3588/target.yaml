@@ -13,13 +13,13 @@ hardware:
     little: [0, 1, 2, 3] # Cortex-A55
   # Assumed sustained rates for the cost model, not measurements: see docs/delegation.md.
   cpu:
-    macs_per_second: { fp32: 20.0e+9, fp16: 20.0e+9, int8: 20.0e+9 }
+    macs_per_second: { fp32: 8.0e+9 } # one big core
     bytes_per_second: 8.0e+9
   accelerator:
     name: npu
     macs_per_second: { fp16: 125.0e+9, int8: 250.0e+9 } # a quarter of one core's peak
     bytes_per_second: 8.0e+9
     seconds_per_node: 5.0e-6
-    seconds_per_call: 100.0e-6
+    seconds_per_call: 50.0e-6
     transfer_bytes_per_second: 2.0e+9
     converted_values_per_second: 0.5e+9

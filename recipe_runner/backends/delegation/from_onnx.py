@@ -10,7 +10,10 @@ from recipe_runner.graphs.onnx.index import GraphIndex, attribute, reads
 
 _CONVERSIONS = frozenset({"QuantizeLinear", "DequantizeLinear", "Cast", "Transpose", "Identity"})
 # In TFLite these hold their own bias and activation, so a recipe need not list those.
-_HOSTS = frozenset("Conv ConvTranspose Gemm MatMul Add Sub Mul AveragePool MaxPool Concat".split())
+_HOSTS = {
+    *("Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "Sub"),
+    *("Mul", "AveragePool", "MaxPool", "Concat"),
+}
 
 
 def flow_of(
@@ -36,7 +39,6 @@ def flow_of(
     names = dict.fromkeys(name for node in nodes for name in (*node.inputs, *node.outputs))
     return Flow(
         nodes,
-        inputs=tuple(name for name in names if name not in index.producer),
         outputs=tuple(index.outputs),
         sizes={name: index.size(name) for name in names},
     )

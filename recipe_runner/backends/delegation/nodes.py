@@ -26,7 +26,6 @@ class Node:
 class Flow:
     nodes: tuple[Node, ...]
     """In an order in which they can run."""
-    inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     sizes: Mapping[str, int]
     """The number of values in each activation."""

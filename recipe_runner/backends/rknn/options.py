@@ -4,7 +4,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from recipe_runner.backends.linux.settings import Packing
 from recipe_runner.devices.linux.manifest import Pixels
+
+TOOLKIT_VERSION = "2.5.0"
+MODEL_FILE = "model.rknn"
+WORKINGS = "workings"
 
 
 class CompileOptions(BaseModel, frozen=True):
@@ -16,3 +21,8 @@ class CompileOptions(BaseModel, frozen=True):
     batch: int = 1
     pixels: Pixels | None = None
     """The normalization to fold into the image input."""
+
+
+class BuildSettings(BaseModel):
+    options: CompileOptions
+    packing: Packing

@@ -9,7 +9,7 @@ import onnx
 
 from recipe_runner.graphs.onnx.edit import Editor, extract
 from recipe_runner.graphs.onnx.index import attribute, opset, set_attribute
-from recipe_runner.graphs.onnx.passes import fold_pads, reduced_axes
+from recipe_runner.graphs.onnx.passes import reduced_axes
 from recipe_runner.graphs.onnx.runner import OnnxRunner
 
 Rewrite = Callable[[onnx.NodeProto, Editor], object]
@@ -134,8 +134,8 @@ _MISSING_KERNELS: dict[str, Rewrite] = {
     "Selu": _selu,
     "Softsign": _softsign,
 }
+_POOLS: dict[str, Rewrite] = {"AveragePool": _average_pool, "ReduceMax": _spatial_maximum}
 REPAIRS = {
-    "rknn-pads": fold_pads,
-    "rknn-pools": partial(_rewrite, {"AveragePool": _average_pool, "ReduceMax": _spatial_maximum}),
-    "rknn-missing-kernels": partial(_rewrite, _MISSING_KERNELS),
+    "pools as the NPU takes them": partial(_rewrite, _POOLS),
+    "operators that librknnrt lacks": partial(_rewrite, _MISSING_KERNELS),
 }

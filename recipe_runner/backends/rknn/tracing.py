@@ -48,7 +48,7 @@ class Trace:
         layers = (self._layer_of.get(made.name) for made in self._fused_of[node])
         return [layer for layer in layers if layer]
 
-    def only_arranges_edges(self, layer: Layer) -> bool:
+    def is_edge_copy(self, layer: Layer) -> bool:
         """The runtime's copy of an input or output to or from the NPU's layout."""
         return layer.name in self._edge_reshapes
 

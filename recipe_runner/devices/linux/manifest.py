@@ -81,7 +81,7 @@ class Manifest(BaseModel):
     preprocess: list[JsonValue] = []
     """The recipe's steps with every default spelled out, in base units."""
     task: dict[str, JsonValue] | None = None
-    """The recipe's task, with its labels. Its own functions are under code/KEY/."""
+    """The recipe's task, with its labels. Functions are under code/KEY/, by their recipe key."""
 
     @classmethod
     def read(cls, payload: Path) -> "Manifest":

@@ -6,10 +6,10 @@ import onnx
 from recipe_runner.graphs.onnx.edit import Editor
 from recipe_runner.graphs.onnx.index import GraphIndex, attribute, set_attribute
 
-ELEMENTWISE = frozenset(
-    "Abs Clip Elu Erf Exp Gelu HardSigmoid HardSwish Identity LeakyRelu Mish Neg Relu Selu "
-    "Sigmoid Softplus Tanh".split()
-)
+ELEMENTWISE = {
+    *("Abs", "Clip", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "Identity"),
+    *("LeakyRelu", "Mish", "Neg", "Relu", "Selu", "Sigmoid", "Softplus", "Tanh"),
+}
 
 
 def zero_padding(pad: onnx.NodeProto | None, index: GraphIndex) -> list[int] | None:

@@ -16,17 +16,18 @@ from recipe_runner.job import Job
 
 Pass = Callable[[onnx.ModelProto], None]
 
-PASSES: dict[str, Pass] = {
-    "constants": library_passes.fold_constants,
-    "dead-code": library_passes.drop_dead_nodes,
-    "transposes": passes.cancel_transposes,
-    "pads": passes.fold_pads,
-    "fusions": library_passes.fuse,
-    "channels": channels.remove_channels,
-    "global-mean": passes.average_before_convolving,
-    "duplicate-nodes": library_passes.share_computations,
-    "duplicate-weights": library_passes.share_weights,
-}
+# Each with the names in `slim.skip` that leave it out.
+PASSES: list[tuple[str, Pass, set[str]]] = [
+    ("constant folding", library_passes.fold_constants, {"constants"}),
+    ("dead nodes", library_passes.drop_dead_nodes, {"dead"}),
+    ("transposes that cancel", passes.cancel_transposes, {"transposes"}),
+    ("pads into their readers", passes.fold_pads, {"pads"}),
+    ("fusions", library_passes.fuse, {"activations", "pads", "reshapes", "transposes"}),
+    ("constant and unused channels", channels.remove_channels, {"channels"}),
+    ("global mean before convolution", passes.average_before_convolving, set()),
+    ("duplicate nodes", library_passes.share_computations, {"duplicates"}),
+    ("duplicate weights", library_passes.share_weights, {"duplicates"}),
+]
 TOLERANCE = 1e-4
 """Of an output's largest value: room for float32 sums in another order, and no more."""
 
@@ -52,7 +53,7 @@ class _Cost(NamedTuple):
 
 def slim(job: Job) -> None:
     settings = job.settings(SlimSettings)
-    chosen = [(name, run) for name, run in PASSES.items() if name not in settings.skip]
+    chosen = [(name, run) for name, run, keys in PASSES if keys.isdisjoint(settings.skip)]
     repairs = resolve_name(settings.repairs).items() if settings.repairs else ()
     model = apply(onnx.load(job.inputs["model"]), [*chosen, *repairs], job)
     onnx.save(model, job.out / FILE)

@@ -23,6 +23,6 @@ def slim(run: Run, model: Model, repairs: str | None = None) -> Model:
         "recipe_runner.graphs.onnx.slim:slim",
         "core",
         inputs={"model": model.file},
-        settings=SlimSettings(repairs=repairs),
+        settings=SlimSettings(skip=run.recipe.slim.skip, repairs=repairs),
     )
     return replace(model, file=run.do(step).folder / FILE)

@@ -56,7 +56,7 @@ class AcceleratorBuild(Section):
     batch: Batch = Field(default_factory=lambda: Batch(max=1))
     """rk3588 and jetson-orin: samples per inference, along the first dimension of every tensor."""
     core_mask: Literal["auto", "0", "1", "2", "0_1", "0_1_2", 0, 1, 2] = "auto"
-    """rk3588: the NPU cores to run on, such as "0_1_2". With `auto` the driver picks an idle one."""
+    """rk3588: the NPU cores to run on, such as "0_1_2". With `auto` the driver picks one."""
     input_type: Literal["float32", "uint8", "int8"] = "float32"
     """rk3588: with `uint8` the artifact takes raw pixels, and with `int8` pixels minus 128; the
     `image` step's scale, mean and std are folded into it."""

@@ -1,0 +1,97 @@
+"""The controller's side of what all Linux back ends do alike."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from recipe_runner.backends.delegation.costs import Costs
+from recipe_runner.backends.linux.settings import Board, Packing
+from recipe_runner.data.function_files import preprocess_functions, task_functions
+from recipe_runner.devices.linux import steps as device
+from recipe_runner.devices.linux.manifest import Manifest, Options
+from recipe_runner.errors import InputError
+from recipe_runner.recipe.schema import Recipe
+from recipe_runner.recipe.sections.accelerator import AcceleratorBuild, TargetOptions
+from recipe_runner.recipe.target import Target
+from recipe_runner.run import Artifact, Model, Run, Samples
+
+
+@dataclass(frozen=True)
+class AcceleratorModel(Model):
+    """An ONNX graph in its shipping precision, with what it was made from."""
+
+    unquantized: Path | None = None
+    calibration: Samples | None = None
+
+    @classmethod
+    def of(cls, model: Model, slimmed: Model, calibration: Samples | None) -> "AcceleratorModel":
+        return cls(**vars(model), unquantized=slimmed.file, calibration=calibration)
+
+
+def model_inputs(model: Model) -> dict[str, Path]:
+    """The graph to build, and the one that ships for the CPU."""
+    unquantized = model.unquantized if isinstance(model, AcceleratorModel) else None
+    return {"model": model.file, "fallback": unquantized or model.file}
+
+
+def check_board(recipe: Recipe, target: Target, options: Collection[str]) -> None:
+    for key in TargetOptions.model_fields:
+        if key not in options and getattr(recipe.target, key) is not None:
+            raise InputError(
+                f"{target.name} has no option '{key}'",
+                f"It has: {', '.join(options)}.",
+                key=f"target.{key}",
+            )
+    device.check(recipe)
+
+
+def warn_of_unused(run: Run, used: Collection[str]) -> None:
+    """A recipe's `build` may serve several targets, so another's keys are no error."""
+    defaults = AcceleratorBuild()
+    for key in AcceleratorBuild.model_fields:
+        if key not in {*used, "threads"} and getattr(run.recipe.build, key) != getattr(
+            defaults, key
+        ):
+            run.warn(f"build.{key} has no effect on {run.target.name}.")
+
+
+def packing(
+    run: Run, model: Model, board: Board, options: Options, basis: str
+) -> tuple[Packing, dict[str, Path]]:
+    """The settings of a build, and the files of the recipe's own functions as its inputs."""
+    recipe = run.recipe
+    threads = recipe.build.threads or len(board.cores.big) or None
+    manifest = Manifest(
+        name=recipe.name,
+        target=run.target.name,
+        identity=board.identity,
+        cores=board.cores,
+        precision=model.precision,
+        inputs=list(model.signature.inputs),
+        outputs=list(model.signature.outputs),
+        options=options.model_copy(update={"threads": threads}),
+        preprocess=[step.model_dump(mode="json") for step in recipe.preprocess],
+        task=recipe.task.model_dump(mode="json", exclude={"score"}) if recipe.task else None,
+    )
+    functions = preprocess_functions(recipe.preprocess) | task_functions(recipe.task)
+    functions.pop("task.score", None)
+    files = {
+        f"code/{key}/{place}": path
+        for key, function in functions.items()
+        for place, path in function.layout().items()
+    }
+    settings = Packing(
+        manifest=manifest,
+        delegate=recipe.delegate,
+        costs=Costs(cpu=board.cpu, accelerator=board.accelerator),
+        basis=basis,
+        code=list(files),
+    )
+    return settings, {f"code{number}": path for number, path in enumerate(files.values())}
+
+
+class LinuxBackend:
+    def benchmark(self, run: Run, artifact: Artifact, samples: Samples) -> None:
+        """The build has recorded all that can be known without a board."""
+        if run.recipe.benchmark.device:
+            device.measure(run, artifact, samples)

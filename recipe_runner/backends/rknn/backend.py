@@ -1,0 +1,113 @@
+"""The controller's side of the RKNN back end."""
+
+from packaging.version import Version
+from pydantic import PositiveInt
+
+from recipe_runner.backends.linux import base
+from recipe_runner.backends.linux.settings import PAYLOAD, Board
+from recipe_runner.backends.rknn.options import (
+    MODEL_FILE,
+    TOOLKIT_VERSION,
+    WORKINGS,
+    BuildSettings,
+    CompileOptions,
+)
+from recipe_runner.backends.rknn.pixels import check_pixels, pixels_of
+from recipe_runner.devices.linux.manifest import Options
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.onnx.steps import slim
+from recipe_runner.quantization import steps as quantization
+from recipe_runner.recipe.schema import Recipe
+from recipe_runner.recipe.target import Target
+from recipe_runner.run import Artifact, GraphFormat, Model, Outputs, Run, Samples
+from recipe_runner.step import Step
+
+_PACKAGE = "recipe_runner.backends.rknn"
+
+
+class RknnBoard(Board):
+    platform: str
+    npu_cores: PositiveInt
+
+
+class RknnBackend(base.LinuxBackend):
+    format: GraphFormat = "onnx"
+
+    def check(self, recipe: Recipe, target: Target) -> None:
+        board = target.hardware_as(RknnBoard)
+        base.check_board(recipe, target, ["runtime_version"])
+        quantization.check_precision(recipe, ("fp16", "int8"), target.name)
+        check_pixels(recipe)
+        if len(set(recipe.build.batch.bounds)) > 1:
+            raise InputError(
+                "a .rknn file has one batch size, not a range",
+                "Write 'batch: 4'.",
+                key="build.batch",
+            )
+        if _core_mask(recipe) >> board.npu_cores:
+            raise InputError(
+                f"{target.name} has only {board.npu_cores} NPU cores",
+                "They are numbered from 0.",
+                key="build.core_mask",
+            )
+        version = recipe.target.runtime_version
+        if version and Version(version) < Version(TOOLKIT_VERSION):
+            raise InputError(
+                f"librknnrt {version} is older than the toolkit that compiles the model",
+                f"Update the board's librknnrt.so to {TOOLKIT_VERSION} or later.",
+                key="target.runtime_version",
+            )
+
+    def quantize(self, run: Run, model: Model, calibration: Samples | None) -> Model:
+        """Slimming comes first here: ranges belong to the graph that the compiler gets."""
+        slimmed = slim(run, model, repairs=f"{_PACKAGE}.repairs:REPAIRS")
+        planned = quantization.quantize_rknn(run, slimmed, calibration)
+        return base.AcceleratorModel.of(planned, slimmed, calibration)
+
+    def slim(self, run: Run, model: Model) -> Model:
+        return model
+
+    def build(self, run: Run, model: Model) -> Artifact:
+        base.warn_of_unused(run, ["batch", "core_mask", "input_type"])
+        board = run.target.hardware_as(RknnBoard)
+        options = Options(core_mask=_core_mask(run.recipe))
+        packing, inputs = base.packing(run, model, board, options, f"one {board.platform} NPU core")
+        inputs |= base.model_inputs(model)
+        if model.extras and isinstance(model, base.AcceleratorModel) and model.calibration:
+            inputs |= {"plan": model.extras, "calibration": model.calibration.folder}
+        compiling = CompileOptions(
+            platform=board.platform,
+            int8="calibration" in inputs,
+            batch=run.recipe.build.batch.max,
+            pixels=pixels_of(run.recipe, model.signature),
+        )
+        settings = BuildSettings(options=compiling, packing=packing)
+        entry = f"{_PACKAGE}.build:build"
+        built = run.do(
+            Step("build", "compile for the NPU", entry, "rknn", inputs, settings=settings)
+        )
+        return Artifact(
+            built.folder / PAYLOAD,
+            model,
+            built.folder / WORKINGS,
+            irreproducible={MODEL_FILE: "rknn-toolkit2 writes other bytes each time it compiles"},
+        )
+
+    def infer(self, run: Run, artifact: Artifact, samples: Samples) -> Outputs:
+        inputs = {"workings": artifact.payload.parent / WORKINGS, "samples": samples.folder}
+        entry = f"{_PACKAGE}.build:simulate"
+        result = run.do(Step("accuracy", "run Rockchip's simulator", entry, "rknn", inputs))
+        return Outputs(
+            result.folder,
+            "simulated",
+            f"rknn-toolkit2 {TOOLKIT_VERSION}'s simulator, which cannot load {MODEL_FILE}, on a "
+            "second compile from that file's graph and ranges, with an identical layer table",
+        )
+
+
+def _core_mask(recipe: Recipe) -> int:
+    cores = str(recipe.build.core_mask)
+    return 0 if cores == "auto" else sum(1 << int(core) for core in cores.split("_"))
+
+
+BACKEND = RknnBackend()

@@ -1,0 +1,64 @@
+"""Where the compiler has put each node, and where the plan wants it."""
+
+from dataclasses import replace
+
+import onnx
+
+from recipe_runner.backends.delegation.from_onnx import flow_of
+from recipe_runner.backends.delegation.nodes import Flow
+from recipe_runner.backends.delegation.planner import Plan, describe, objection_of_recipe
+from recipe_runner.backends.rknn.tracing import Trace
+from recipe_runner.errors import InputError
+from recipe_runner.recipe.sections.delegate import Delegate
+
+NO_KERNEL = "neither the NPU nor librknnrt has a kernel for it"
+
+
+def compiled_flow(trace: Trace) -> Flow:
+    """The graph, with what the layer table has on the CPU marked as unsupported."""
+
+    def on_cpu(node: onnx.NodeProto) -> str:
+        layers = trace.layers_of(node.name)
+        slow = [each for each in layers if each.device != "npu" and not trace.is_edge_copy(each)]
+        if not all(layer.has_kernel for layer in slow):
+            return NO_KERNEL
+        return f"the compiler puts its {slow[0].op} layer on the CPU" if slow else ""
+
+    def precision(node: onnx.NodeProto) -> str:
+        return "int8" if {each.dtype for each in trace.layers_of(node.name)} == {"int8"} else "fp16"
+
+    return flow_of(trace.index, on_cpu, precision)
+
+
+def to_move(wanted: Plan, trace: Trace) -> set[str]:
+    """The tensors to name in `op_target`, so that the next compile obeys the plan."""
+    return trace.tensors_of([name for name in wanted.on_cpu if _on_npu(name, trace)])
+
+
+def as_compiled(wanted: Plan, trace: Trace, policy: Delegate) -> Plan:
+    """The plan as the layer table has it, which is what the report must show."""
+    flow = compiled_flow(trace)
+    disobeyed = {
+        node.name: why
+        for node in flow.nodes
+        if (why := objection_of_recipe(node, policy)) and _on_npu(node.name, trace)
+    }
+    if disobeyed:
+        raise InputError(
+            f"the compiler cannot move to the CPU {describe(flow, disobeyed)}",
+            "Let it stay on the NPU, or cut the graph before it with model.outputs.",
+            key="delegate.ops",
+        )
+    on_cpu = {}
+    for node in flow.nodes:
+        without_layer = not trace.layers_of(node.name)
+        if node.unsupported or (node.name in wanted.on_cpu and not _on_npu(node.name, trace)):
+            fused = "the compiler fuses it with a node that stays on the CPU"
+            on_cpu[node.name] = wanted.on_cpu.get(node.name, fused)
+        elif without_layer and node.companion in on_cpu:
+            on_cpu[node.name] = f"it goes with '{node.companion}'"
+    return replace(wanted, flow=flow, on_cpu=on_cpu)
+
+
+def _on_npu(name: str, trace: Trace) -> bool:
+    return any(layer.device == "npu" for layer in trace.layers_of(name))

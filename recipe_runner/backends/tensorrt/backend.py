@@ -1,0 +1,119 @@
+"""The controller's side of the TensorRT back end."""
+
+from recipe_runner.backends.linux import base
+from recipe_runner.backends.linux.settings import PAYLOAD
+from recipe_runner.backends.tensorrt.board import Jetson, jetson_of
+from recipe_runner.backends.tensorrt.settings import BuildSettings, Suppression
+from recipe_runner.devices.linux.manifest import Manifest, Options
+from recipe_runner.errors import InputError
+from recipe_runner.figures import figure
+from recipe_runner.graphs.onnx.steps import slim
+from recipe_runner.quantization import steps as quantization
+from recipe_runner.recipe.schema import Recipe
+from recipe_runner.recipe.target import Target
+from recipe_runner.run import Artifact, GraphFormat, Model, Outputs, Run, Samples
+from recipe_runner.signature import Signature
+from recipe_runner.step import Step
+
+_WORKER = "recipe_runner.backends.tensorrt.build"
+
+
+class TensorRtBackend(base.LinuxBackend):
+    format: GraphFormat = "onnx"
+
+    def check(self, recipe: Recipe, target: Target) -> None:
+        base.check_board(recipe, target, ["module", "jetpack"])
+        quantization.check_precision(recipe, quantization.ACCELERATOR_PRECISIONS, target.name)
+        jetson = jetson_of(recipe, target)
+        if recipe.build.dla is not None and (problem := _dla_problem(recipe, jetson)):
+            raise InputError(*problem, key="build.dla")
+        if recipe.build.nms == "efficient":
+            _check_suppression(recipe)
+
+    def quantize(self, run: Run, model: Model, calibration: Samples | None) -> Model:
+        """Slimming comes first here: Q/DQ nodes and casts would stand in the way of its passes."""
+        slimmed = slim(run, model)
+        quantized = quantization.quantize_onnx(run, slimmed, calibration)
+        return base.AcceleratorModel.of(quantized, slimmed, calibration)
+
+    def slim(self, run: Run, model: Model) -> Model:
+        return model
+
+    def build(self, run: Run, model: Model) -> Artifact:
+        base.warn_of_unused(run, ["batch", "mode", "workspace", "dla", "nms"])
+        build, jetson = run.recipe.build, jetson_of(run.recipe, run.target)
+        options = Options(workspace=build.workspace, dla=build.dla)
+        packing, code = base.packing(run, model, jetson.board, options, f"the {jetson.name}'s GPU")
+        packing.manifest.batch = build.batch.bounds
+        settings = BuildSettings(
+            packing=packing,
+            tensorrt=jetson.tensorrt,
+            mode=build.mode,
+            suppression=_suppression(run.recipe, model.signature),
+        )
+        inputs = base.model_inputs(model) | code
+        title = f"pack for TensorRT {jetson.tensorrt}"
+        built = run.do(Step("build", title, f"{_WORKER}:build", "core", inputs, settings=settings))
+        basis = f"Not measured: the budget of the {jetson.name}'s highest standard power mode."
+        run.record("power", figure("power", jetson.module.watts, "estimated", basis))
+        return Artifact(built.folder / PAYLOAD, model)
+
+    def infer(self, run: Run, artifact: Artifact, samples: Samples) -> Outputs:
+        inputs = {"payload": artifact.payload, "samples": samples.folder}
+        title = "run the payload in ONNX Runtime"
+        result = run.do(Step("accuracy", title, f"{_WORKER}:infer", "core", inputs))
+        manifest = Manifest.read(artifact.payload)
+        files = ", ".join(part.file for part in manifest.parts)
+        method = f"{files} in ONNX Runtime on the host's CPU, with graph optimizations off"
+        if manifest.precision == "fp16":
+            method += "; it computes in fp32 where it has no fp16 kernel"
+        if manifest.efficient_nms:
+            method += "; the host's decoding and NMS stand for the file's, which need TensorRT"
+        return Outputs(result.folder, "simulated", method)
+
+
+def _dla_problem(recipe: Recipe, jetson: Jetson) -> tuple[str, str] | None:
+    if (recipe.build.dla or 0) >= jetson.module.dla_cores:
+        return f"the {jetson.name} has no such DLA core", "Name another module, or remove dla."
+    if jetson.tensorrt != "10.3":
+        return f"TensorRT {jetson.tensorrt} has no DLA support", "Use JetPack 6, or remove dla."
+    if recipe.quantize.precision != "fp16":
+        return "the DLA takes neither fp32 nor Q/DQ graphs", "Write 'quantize: fp16'."
+    if len(set(recipe.build.batch.bounds)) > 1:
+        return "the DLA takes one batch size, not a range", "Give build.batch one number."
+    return None
+
+
+def _check_suppression(recipe: Recipe) -> None:
+    if not recipe.task or recipe.task.decode not in ("yolox", "yolov8"):
+        cause = "EfficientNMS needs a detection task that is decoded as yolox or yolov8"
+    elif recipe.build.mode == "onnxruntime":
+        cause = "EfficientNMS needs 'mode: tensorrt'"
+    else:
+        return
+    raise InputError(cause, "Set build.nms to cpu.", key="build.nms")
+
+
+def _suppression(recipe: Recipe, signature: Signature) -> Suppression | None:
+    if recipe.build.nms == "cpu" or not (task := recipe.task):
+        return None
+    heads = [spec for spec in signature.outputs if task.output in (None, spec.name)]
+    shape = signature.inputs[0].shape
+    if len(heads) != 1 or len(shape) != 4:
+        raise InputError(
+            "EfficientNMS needs an image input and one output to decode",
+            "Name that output in task.output.",
+            key="build.nms",
+        )
+    return Suppression(
+        decode="yolox" if task.decode == "yolox" else "yolov8",
+        head=heads[0],
+        size=(shape[1], shape[2]) if shape[3] in (1, 3) else (shape[2], shape[3]),
+        min_score=task.min_score,
+        iou=task.nms_iou,
+        most=task.max_detections,
+        normalized=task.boxes.normalized,
+    )
+
+
+BACKEND = TensorRtBackend()

@@ -1,0 +1,154 @@
+"""Loads a payload's parts as manifest.json lists them, and runs them in order."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Json = Mapping[str, Any]
+
+FORMAT = 1
+PAYLOAD = Path(__file__).resolve().parents[2]
+
+
+class AcceleratorError(RuntimeError):
+    """The accelerator cannot start, and no fallback is allowed."""
+
+
+class Engine(Protocol):
+    def __call__(self, inputs: list[Array]) -> list[Array]:
+        """Both in the order that the part lists them."""
+
+    def close(self) -> None: ...
+
+
+class Model:
+    """`Model().run(sample)` gives real-valued outputs by name.
+
+    If the accelerator cannot start, the payload's CPU model takes over and `fell_back` says why.
+    With `fallback=False`, or a payload without that model, AcceleratorError is raised instead.
+    """
+
+    def __init__(self, payload: Path | str = PAYLOAD, *, fallback: bool = True) -> None:
+        self.payload = Path(payload).resolve()
+        self.manifest = json.loads((self.payload / "manifest.json").read_text(encoding="utf-8"))
+        if self.manifest["format"] != FORMAT:
+            raise ValueError(f"manifest.json has format {self.manifest['format']}, not {FORMAT}")
+        self.fell_back: str | None = None
+        self._parts: list[tuple[Json, Engine]] = []
+        try:
+            for part in self.manifest["parts"]:
+                self._open(part)
+        except Exception as error:  # vendors' libraries raise all kinds
+            self.close()
+            reason = f"{type(error).__name__}: {error}"
+            if not (fallback and self.manifest["fallback"]):
+                raise AcceleratorError(f"the accelerator cannot start: {reason}") from error
+            self._fall_back(reason)
+
+    def _open(self, part: Json) -> None:
+        module = import_module(f"{__package__}.{part['engine']}_engine")
+        self._parts.append(
+            (part, module.open_part(self.payload / part["file"], part, self.manifest))
+        )
+
+    def _fall_back(self, reason: str) -> None:
+        logging.getLogger(__package__).error(
+            "*** %s IS RUNNING ON THE CPU: its accelerator cannot start (%s). The figures in its "
+            "report do not hold. ***",
+            self.manifest["name"],
+            reason,
+        )
+        self.fell_back = reason
+        self._open(self.manifest["fallback"])
+
+    def run(self, inputs: Array | Mapping[str, Array]) -> dict[str, Array]:
+        """Takes preprocessed values, or raw pixels where the manifest has `pixels`.
+
+        Several samples may be joined along the first axis.
+        """
+        specs = self.manifest["inputs"]
+        given = inputs if isinstance(inputs, Mapping) else {specs[0]["name"]: inputs}
+        stored = {spec["name"]: self._stored(given, spec) for spec in specs}
+        least, _, most = (1, 1, 1) if self.fell_back else self.manifest["batch"]
+        count = len(stored[specs[0]["name"]])
+        results = [
+            self._run_batch({name: v[start : start + most] for name, v in stored.items()}, least)
+            for start in range(0, count, most)
+        ]
+        if len(results) == 1:
+            return results[0]
+        return {name: np.concatenate([each[name] for each in results]) for name in results[0]}
+
+    def _stored(self, given: Mapping[str, Array], spec: Json) -> Array:
+        """As the model takes it, with an axis of samples in front."""
+        name, shape, pixels = spec["name"], spec["shape"], self.manifest["pixels"]
+        if name not in given:
+            raise ValueError(f"input '{name}' is missing")
+        value = np.asarray(given[name])
+        # The first axis may be left out or hold several samples; the others must agree.
+        rest = [size for size in shape[1:] if size != 1]
+        seen = [size for size in value.shape if size != 1]
+        if not value.size or value.size % np.prod(shape) or seen[len(seen) - len(rest) :] != rest:
+            raise ValueError(f"input '{name}' must be {shape}, not {list(value.shape)}")
+        value = value.reshape(-1, *shape)
+        if pixels and pixels["input"] == name:
+            if value.dtype != pixels["dtype"]:
+                raise ValueError(
+                    f"input '{name}' takes {pixels['dtype']} pixels, not {value.dtype}"
+                )
+            if not self.fell_back:
+                return value
+            along = [-1 if axis == pixels["axis"] else 1 for axis in range(len(shape))]
+            value = (value - np.reshape(pixels["mean"], along)) / np.reshape(pixels["std"], along)
+        elif spec["scale"]:
+            bounds = np.iinfo(spec["dtype"])
+            steps = np.rint(value / np.float64(spec["scale"])) + spec["zero_point"]
+            value = np.clip(steps, bounds.min, bounds.max)
+        return value.astype(spec["dtype"], copy=False)
+
+    def _run_batch(self, samples: Mapping[str, Array], least: int) -> dict[str, Array]:
+        count = len(next(iter(samples.values())))
+        size = max(count, least)
+        tensors = {name: _joined(value, size) for name, value in samples.items()}
+        for part, engine in self._parts:
+            tensors.update(zip(part["outputs"], engine([tensors[name] for name in part["inputs"]])))
+        if self.manifest["efficient_nms"] and not self.fell_back:
+            return {name: tensors[name][:count] for name in self._parts[-1][0]["outputs"]}
+        return {
+            spec["name"]: _real(
+                _joined(tensors[spec["name"]].reshape(size, *spec["shape"]), count), spec
+            )
+            for spec in self.manifest["outputs"]
+        }
+
+    def close(self) -> None:
+        while self._parts:
+            self._parts.pop()[1].close()
+
+    def __enter__(self) -> Model:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
+
+
+def _joined(samples: Array, size: int) -> Array:
+    """`size` samples along the tensor's own first axis, the last repeated if there are too few."""
+    if size == 1:
+        return samples[0, ...]
+    return np.concatenate([samples[min(number, len(samples) - 1)] for number in range(size)])
+
+
+def _real(value: Array, spec: Json) -> Array:
+    if spec["scale"]:
+        value = (value.astype(np.float64) - spec["zero_point"]) * spec["scale"]
+    return value.astype(np.float32, copy=False) if value.dtype.kind == "f" else value

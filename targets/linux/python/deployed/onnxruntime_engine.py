@@ -1,0 +1,68 @@
+"""An .onnx part in ONNX Runtime: on the CPU, or wholly in its TensorRT provider."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from . import cuda
+from .model import Array, Json
+
+_TENSORRT = "TensorrtExecutionProvider"
+
+
+class OnnxRuntimeEngine:
+    def __init__(self, file: Path, part: Json, manifest: Json) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = manifest["options"]["threads"] or 0
+        self._part, on_cpu = part, part["device"] == "cpu"
+        if on_cpu:
+            providers: list[Any] = ["CPUExecutionProvider"]
+        else:
+            if _TENSORRT not in onnxruntime.get_available_providers():
+                raise RuntimeError("this build of ONNX Runtime has no TensorRT provider")
+            # The plan puts this whole file on the GPU: anything else is an error, not a detour.
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            providers = [(_TENSORRT, _provider_options(file, part, manifest))]
+        self._session = onnxruntime.InferenceSession(str(file), options, providers)
+        self._session.disable_fallback()
+        if not on_cpu and _TENSORRT not in self._session.get_providers():
+            raise RuntimeError("ONNX Runtime could not start its TensorRT provider")
+
+    def __call__(self, inputs: list[Array]) -> list[Array]:
+        feed = dict(zip(self._part["inputs"], inputs))
+        return list(self._session.run(self._part["outputs"], feed))
+
+    def close(self) -> None:
+        del self._session
+
+
+def _provider_options(file: Path, part: Json, manifest: Json) -> dict[str, Any]:
+    options, precision = manifest["options"], manifest["precision"]
+    cache = cuda.cache_path(file, manifest, f"{cuda.tensorrt_version()} {onnxruntime.__version__}")
+    cache.mkdir(parents=True, exist_ok=True)
+    result = {
+        "trt_max_workspace_size": options["workspace"],
+        "trt_min_subgraph_size": 1,
+        "trt_fp16_enable": precision != "fp32",
+        "trt_int8_enable": precision == "int8",
+        "trt_engine_cache_enable": True,
+        "trt_engine_cache_path": str(cache),
+    }
+    if part["device"] == "dla":
+        result.update(trt_dla_enable=True, trt_dla_core=options["dla"])
+    shapes = {spec["name"]: spec["shape"] for spec in manifest["inputs"]}
+    # For a later part, whose inputs the manifest does not describe, the provider learns the range.
+    if manifest["batch"][2] > 1 and all(name in shapes for name in part["inputs"]):
+        for bound, size in zip(("min", "opt", "max"), manifest["batch"]):
+            result[f"trt_profile_{bound}_shapes"] = ",".join(
+                f"{name}:" + "x".join(map(str, [size, *shapes[name][1:]]))
+                for name in part["inputs"]
+            )
+    return result
+
+
+open_part = OnnxRuntimeEngine

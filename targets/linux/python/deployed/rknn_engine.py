@@ -1,0 +1,46 @@
+"""A .rknn part on the NPU, through rknn-toolkit-lite2 and librknnrt."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import numpy as np
+from rknnlite.api import RKNNLite
+
+from .model import Array, Json
+
+
+class RknnEngine:
+    def __init__(self, file: Path, part: Json, manifest: Json) -> None:
+        self._part, self._runtime = part, RKNNLite()
+        # It reports a failure by logging it and returning -1.
+        if self._runtime.load_rknn(str(file)) != 0:
+            raise RuntimeError(f"cannot read {file.name}")
+        if self._runtime.init_runtime(core_mask=manifest["options"]["core_mask"]) != 0:
+            raise RuntimeError("librknnrt cannot start the model; see its log above")
+        needed = manifest["requires"]["librknnrt"]
+        found = re.search(r"API: *(\d+\.\d+\.\d+)", self._runtime.get_sdk_version() or "")
+        if found and _release(found[1]) < _release(needed):
+            self.close()
+            raise RuntimeError(f"librknnrt {found[1]} is older than {needed}")
+
+    def __call__(self, inputs: list[Array]) -> list[Array]:
+        arranged = [
+            value.transpose(0, 2, 3, 1) if name in self._part["channels_first"] else value
+            for name, value in zip(self._part["inputs"], inputs)
+        ]
+        outputs = self._runtime.inference([np.ascontiguousarray(value) for value in arranged])
+        if outputs is None:
+            raise RuntimeError("librknnrt could not run the model; see its log above")
+        return list(outputs)
+
+    def close(self) -> None:
+        self._runtime.release()
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in version.split(".")]
+
+
+open_part = RknnEngine
