@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from recipe_runner.graphs.tflite.graph import Array, Graph, Node, Tensor
@@ -30,6 +31,8 @@ class Style:
 
     save_ram: bool = False
     save_flash: bool = False
+    stream: bool = False
+    """Run the layers round the peak a few rows at a time."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ class Site:
 
     graph: Graph
     style: Style
+
+    @cached_property
+    def largest_activation(self) -> int:
+        """In bytes. Kernels keep their scratch in proportion to it."""
+        return max((t.nbytes for t in self.graph.tensors if not t.is_constant), default=0)
 
 
 class State(NamedTuple):
@@ -78,7 +86,7 @@ class Routine(NamedTuple):
 class Kernel:
     """The C of one layer, and all that it needs.
 
-    `body` and `init` are statements. They may use these typed pointers, which are declared for them:
+    `body` and `init` are statements. They may use these pointers, which are declared for them:
     `in0`, `in1`... and `out0`... by position in the node (constant and variable tensors too),
     `scratch` and `state0`... (both `void *`). `$key` is the symbol of `constants[key]` or
     `routines[key]`, and `$prefix` is the model's name. Arena pointers are 8-byte aligned unless the

@@ -1,0 +1,78 @@
+"""Means and global average pools, alone or as the end of a convolution. See average.h."""
+
+import math
+from typing import NamedTuple
+
+from recipe_runner.backends.cortex_m.compiler import c_text
+from recipe_runner.backends.cortex_m.compiler.fast.stage import is_int8
+from recipe_runner.backends.cortex_m.compiler.fixed_point import (
+    activation_range,
+    quantize_multiplier,
+)
+from recipe_runner.backends.cortex_m.compiler.kernel import Kernel, Overlap, Site
+from recipe_runner.backends.cortex_m.compiler.window import window
+from recipe_runner.graphs.tflite.graph import Node
+
+
+class Average(NamedTuple):
+    """Of an [outer, count, channels] tensor, along its middle axis."""
+
+    node: Node
+    outer: int
+    count: int
+    channels: int
+
+    @property
+    def definition(self) -> str:
+        source, output = self.node.input(0), self.node.output
+        if self.node.op == "MEAN":
+            value, shift = quantize_multiplier(source.scale / output.scale)
+            room = min(self.count.bit_length() - 1, 31 + shift)
+            fields = {
+                "offset": -source.zero_point * self.count,
+                "multiplier": (value << room) // self.count,
+                "shift": shift - room,
+                "zero_point": output.zero_point,
+            }
+            low, high = -128, 127
+        else:
+            fields = {"divisor": self.count}
+            low, high = activation_range(self.node.options.fusedActivationFunction, output)
+        return c_text.struct(
+            "rr_average", "average", channels=self.channels, **fields, low=low, high=high
+        )
+
+
+def as_average(node: Node) -> Average | None:
+    if node.op not in ("MEAN", "AVERAGE_POOL_2D") or not is_int8(node.input(0), node.output):
+        return None
+    shape = node.input(0).shape
+    if node.op == "AVERAGE_POOL_2D":
+        if len(shape) != 4 or len(node.output.shape) != 4 or node.options is None:
+            return None
+        taps = node.options.filterHeight, node.options.filterWidth
+        whole = all(a.out == 1 and a.taps - a.pad >= a.size for a in window(node, taps))
+        return Average(node, shape[0], shape[1] * shape[2], shape[3]) if whole else None
+    listed = node.input(1).data
+    if (
+        listed is None
+        or not listed.size
+        or not all(-len(shape) <= a < len(shape) for a in listed.flat)
+    ):
+        return None
+    axes = sorted({int(axis) % len(shape) for axis in listed.flat})
+    start, end = axes[0], axes[-1] + 1
+    if end - start != len(axes):
+        return None
+    return Average(node, *map(math.prod, (shape[:start], shape[start:end], shape[end:])))
+
+
+def lower_average(node: Node, _: Site) -> Kernel | None:
+    if (average := as_average(node)) is None:
+        return None
+    return Kernel(
+        body=f"{average.definition}rr_average(&average, in0, out0, {average.outer}, {average.count});",
+        includes=("kernels/average.h",),
+        overlaps=(Overlap(below=0),),
+        cycles=2 * node.input(0).size + 30 * node.output.size,
+    )

@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: MIT-0 */
+/* Convolution: widen the windows of a block of pixels into columns of int16, then multiply.
+ * The input's zero point is folded into the biases, so padding is filled with it. */
+#ifndef RR_CONVOLVE_H
+#define RR_CONVOLVE_H
+
+#include "multiply.h"
+#include "window.h"
+
+/* A window is `rows` rows of `count` runs of `length` adjacent bytes. A column takes the whole
+ * words of every run first, and then the bytes that are left over. */
+struct rr_runs {
+    int32_t rows, count, length, spacing, pixel_step;
+};
+
+struct rr_convolution {
+    struct rr_product product;
+    rr_routine *gather;
+    struct rr_runs runs;
+    struct rr_axis rows, columns;
+    int32_t inputs, zero_point;
+};
+
+RR_INLINE void rr_gather(const struct rr_convolution *c, const int8_t *window, rr_i32 *column,
+                         int32_t pixels, int32_t row_step)
+{
+#if RR_DSP
+    c->gather(window, column, (uintptr_t)pixels, (uintptr_t)row_step);
+#else
+    const struct rr_runs *const r = &c->runs;
+    const int32_t whole = r->length & ~3, runs = r->rows * r->count;
+    for (int32_t pixel = 0; pixel < pixels; pixel++) {
+        for (int32_t run = 0; run < runs; run++) {
+            const int8_t *const from =
+                window + pixel * r->pixel_step + run / r->count * row_step + run % r->count * r->spacing;
+            for (int32_t i = 0; i < r->length; i++) {
+                const int32_t index = i < whole ? run * whole + rr_shuffled(i)
+                                                : runs * whole + run * (r->length - whole) + i - whole;
+                ((rr_i16 *)(column + index / 2 * c->product.block + pixel))[index % 2] = from[i];
+            }
+        }
+    }
+#endif
+}
+
+RR_INLINE void rr_copy_run(int8_t *to, const int8_t *from, int32_t bytes)
+{
+    if (bytes >= 4) {
+        for (int32_t i = 0; i < bytes - 4; i += 4)
+            rr_store32(to + i, rr_load32(from + i));
+        rr_store32(to + bytes - 4, rr_load32(from + bytes - 4));
+    } else if (bytes > 0) {
+        to[0] = from[0];
+        to[bytes / 2] = from[bytes / 2];
+        to[bytes - 1] = from[bytes - 1];
+    }
+}
+
+/* A window that hangs over the edge is put together in a patch, and gathered from there. */
+RR_SHARED void rr_gather_edge(const struct rr_convolution *c, const int8_t *in, int32_t top,
+                              int32_t left, rr_i32 *column, int8_t *patch)
+{
+    const int32_t inputs = c->inputs, span = rr_span(&c->columns), pitch = span * inputs;
+    const int32_t start = rr_max(left, 0), width = c->columns.size;
+    const int32_t bytes = (rr_min(left + span, width) - start) * inputs;
+    const int32_t taps = c->rows.taps, dilation = c->rows.dilation, height = c->rows.size;
+    int8_t *to = patch + (start - left) * inputs;
+    rr_fill_words(patch, (uint8_t)c->zero_point * 0x01010101u, (taps * pitch + 3) >> 2);
+    for (int32_t y = top; y < top + taps * dilation; y += dilation, to += pitch)
+        if ((uint32_t)y < (uint32_t)height)
+            rr_copy_run(to, rr_offset(in, (y * width + start) * inputs), bytes);
+    rr_gather(c, patch, column, 1, pitch);
+}
+
+RR_INLINE int8_t *rr_after_columns(const struct rr_convolution *c, void *scratch)
+{
+    return (int8_t *)scratch + ((c->product.depth + 1) >> 1) * 4 * c->product.block;
+}
+
+RR_SHARED void rr_gather_block(const struct rr_convolution *c, const int8_t *in, int32_t first,
+                               int32_t pixels, void *scratch)
+{
+    const struct rr_axis *const rows = &c->rows, *const columns = &c->columns;
+    const int32_t row_bytes = columns->size * c->inputs;
+    const int32_t last_left = columns->size - rr_span(columns);
+    int32_t y = first / columns->out, x = first - y * columns->out;
+    for (rr_i32 *column = scratch; pixels > 0;) {
+        const int32_t top = y * rows->stride - rows->pad, left = x * columns->stride - columns->pad;
+        int32_t run = 1;
+        if (top >= 0 && top + rr_span(rows) <= rows->size && left >= 0 && left <= last_left) {
+            run = rr_min(rr_min(pixels, columns->out - x), (last_left - left) / columns->stride + 1);
+            rr_gather(c, rr_offset(in, top * row_bytes + left * c->inputs), column, run,
+                      rows->dilation * row_bytes);
+        } else {
+            rr_gather_edge(c, in, top, left, column, rr_after_columns(c, scratch));
+        }
+        column += run;
+        pixels -= run;
+        if ((x += run) == columns->out) {
+            x = 0;
+            y++;
+        }
+    }
+}
+
+/* Compute output pixels `first` to `end`, at least a tile. A last block that is not whole tiles
+ * starts early. The output may overlap the input: if it lies above, the blocks go backwards. */
+RR_SHARED void rr_convolve(const struct rr_convolution *c, const int8_t *in, int8_t *out,
+                           int32_t first, int32_t end, void *scratch)
+{
+    const int32_t tile = c->product.tile_pixels;
+    const int32_t block = rr_min(c->product.block, (end - first) / tile * tile);
+    const int32_t blocks = (end - first + block - 1) / block;
+    const int32_t last_pixels = (end - first - (blocks - 1) * block + tile - 1) / tile * tile;
+    for (int32_t n = 0; n < blocks; n++) {
+        const int32_t index = (uintptr_t)out > (uintptr_t)in ? blocks - 1 - n : n;
+        const int32_t pixels = index == blocks - 1 ? last_pixels : block;
+        const int32_t start = rr_min(first + index * block, end - pixels);
+        rr_gather_block(c, in, start, pixels, scratch);
+        rr_multiply(&c->product, scratch, rr_offset(out, start * c->product.channels), pixels);
+    }
+}
+
+#endif

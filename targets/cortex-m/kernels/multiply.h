@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: MIT-0 */
+/* The matrix product of int8 weights and a block of pixels, under convolutions and dense layers.
+ *
+ * Channels go in groups. A group's words are its biases, its weights, and each channel's scaling
+ * (unless all share one, which then comes before the first group). A last group that would be short
+ * goes back over some channels. A step takes two inputs, and a word of weights for two channels:
+ * bytes 0 and 2 for the first and bytes 1 and 3 for the second, as SXTB16 splits them. */
+#ifndef RR_MULTIPLY_H
+#define RR_MULTIPLY_H
+
+#include "requantize.h"
+
+struct rr_product {
+    rr_routine *routine;
+    const int32_t *packed;
+    int32_t depth, channels;
+    int16_t block; /* pixels in the columns, or 0 if they are one pixel's own bytes */
+    int8_t tile_pixels, tile_channels, shared_scaling;
+    struct rr_output output;
+};
+
+/* Within whole words, inputs are taken in the order 0, 2, 1, 3. */
+RR_INLINE int32_t rr_shuffled(int32_t index)
+{
+    return (index & ~3) | (index & 1) << 1 | (index & 2) >> 1;
+}
+
+#if RR_DSP
+
+RR_INLINE void rr_multiply(const struct rr_product *p, const void *columns, int8_t *out,
+                           int32_t pixels)
+{
+    p->routine(columns, out, (uintptr_t)p->packed, (uintptr_t)columns + 4 * (uintptr_t)pixels);
+}
+
+#else
+
+RR_INLINE int32_t rr_column_value(const struct rr_product *p, const void *columns, int32_t pixel,
+                                  int32_t index)
+{
+    if (p->block)
+        return ((const rr_i16 *)columns)[(index / 2 * p->block + pixel) * 2 + index % 2];
+    return ((const int8_t *)columns)[index < (p->depth & ~3) ? rr_shuffled(index) : index];
+}
+
+RR_SHARED void rr_multiply(const struct rr_product *p, const void *columns, int8_t *out,
+                           int32_t pixels)
+{
+    const int32_t size = p->tile_channels, weight_words = (p->depth + 1) / 2 * size / 2;
+    const int32_t own_words = p->shared_scaling ? 0 : rr_scaling_words(p->output);
+    const int32_t *group = p->packed + rr_scaling_words(p->output) - own_words;
+    for (int32_t next = 0; next < p->channels; next += size) {
+        const int32_t start = rr_max(rr_min(next, p->channels - size), 0);
+        const int32_t *const weights = group + size, *const scalings = weights + weight_words;
+        for (int32_t c = 0; c < rr_min(size, p->channels); c++) {
+            const int32_t *const scaling = own_words ? scalings + c * own_words : p->packed;
+            for (int32_t pixel = 0; pixel < pixels; pixel++) {
+                uint32_t sum = (uint32_t)group[c];
+                for (int32_t i = 0; i < p->depth; i++) {
+                    const int32_t byte = i / 2 * 2 * size + c / 2 * 4 + c % 2 + i % 2 * 2;
+                    sum += (uint32_t)(rr_byte(weights, byte) * rr_column_value(p, columns, pixel, i));
+                }
+                out[pixel * p->channels + start + c] = rr_requantize(sum, scaling, p->output);
+            }
+        }
+        group = scalings + size * own_words;
+    }
+}
+
+#endif
+
+#endif
