@@ -1,7 +1,7 @@
 """Runs a .tflite model on the host, in LiteRT or in TFLite Micro."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
@@ -76,6 +76,9 @@ class Runner(ABC):
 
     @abstractmethod
     def _invoke(self, inputs: Sequence[Array]) -> list[Array]: ...
+
+
+MakeRunner = Callable[[Graph], Runner]
 
 
 class LiteRT(Runner):

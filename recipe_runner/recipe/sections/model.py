@@ -1,12 +1,79 @@
 """The source model."""
 
-from pydantic import Field
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from recipe_runner.recipe.base import RecipePath, Section
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    PositiveInt,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+
+from recipe_runner.recipe.base import Section, resolve_path
+from recipe_runner.recipe.units import problem
+
+HUGGING_FACE = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
+_SCHEME = re.compile(r"([a-z][a-z0-9+]+)://|(hf):", re.IGNORECASE)
+
+
+def _location(value: Any, info: ValidationInfo) -> Path | str:
+    if not isinstance(value, str | int | Path):
+        raise problem("this is no path or address", "Name the model's file or folder.")
+    scheme = _SCHEME.match(value) if isinstance(value, str) else None
+    if scheme is None:
+        return Path(resolve_path(value if isinstance(value, Path) else str(value), info))
+    if scheme[1] in ("http", "https") or HUGGING_FACE.fullmatch(str(value)):
+        return str(value)
+    raise problem(
+        f"cannot fetch a model from '{value}'",
+        "Write an https:// address, or hf://OWNER/REPOSITORY/FILE for Hugging Face.",
+    )
+
+
+def _digest(text: str) -> str:
+    digest = text.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch(r"[0-9a-f]{64}", digest):
+        raise problem("this is no SHA-256", "Give the 64 hex digits that sha256sum prints.")
+    return digest
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Location = Annotated[Path | str, PlainValidator(_location), WithJsonSchema({"type": "string"})]
 
 
 class ModelSource(Section):
     shorthand = "path"
 
-    path: RecipePath = Field(exclude=True)
-    """The model's file or folder."""
+    path: Location = Field(exclude=True)
+    """A Keras, SavedModel, ONNX, `.pt2` or `.tflite` model: a file, a folder, an `https://` address
+    or `hf://OWNER/REPOSITORY[@REVISION]/FILE`. Its contents tell the format, not its name."""
+    sha256: Annotated[str, AfterValidator(_digest)] | None = None
+    """The digest that the model must have. An address needs one."""
+    inputs: dict[str, tuple[PositiveInt, ...]] = Field(default_factory=dict)
+    """The shape of each input that has a dynamic dimension other than the batch, by name."""
+    outputs: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """The tensors or Keras layers to end the model at, which cuts off all that follows them."""
+    signature: str | None = None
+    """The function of a SavedModel to deploy: by default `serving_default`, or the only one."""
+    allow_lambda: bool = False
+    """Load Keras Lambda layers, which run whatever Python code the file holds."""
+
+    @model_validator(mode="after")
+    def _is_pinned(self) -> Self:
+        if isinstance(self.path, str) and self.sha256 is None:
+            raise problem(
+                "a model that is fetched must be pinned by its digest",
+                "Write model: {path: ADDRESS, sha256: DIGEST}; `recipe-runner init ADDRESS` does.",
+            )
+        if len(set(self.outputs)) < len(self.outputs):
+            raise problem("outputs names a tensor twice", "Name each once.")
+        return self

@@ -1,0 +1,50 @@
+"""Gives every tensor the one shape that it really has.
+
+A file's own shapes may be placeholders, even where it marks nothing as dynamic.
+"""
+
+from collections.abc import Sequence
+
+from recipe_runner.arrays import to_tensor
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.probing import probes
+from recipe_runner.graphs.tflite.graph import Graph
+from recipe_runner.graphs.tflite.runner import CannotRun, LiteRT
+
+Shape = tuple[int, ...]
+
+
+def settle_shapes(graph: Graph, input_shapes: Sequence[Shape]) -> None:
+    resized = [tensor.shape for tensor in graph.inputs] != list(input_shapes)
+    for tensor, shape in zip(graph.inputs, input_shapes, strict=True):
+        tensor.shape = shape
+    try:
+        first, *others = _observe(graph)
+    except CannotRun as refusal:
+        if resized:
+            hint = "The graph may be fixed to another shape; export it again with this one."
+            raise InputError(refusal.cause, hint, key="model.inputs") from refusal
+        if not any(node.custom_code for each in graph.all_graphs for node in each.nodes):
+            raise
+        first, others = [tensor.shape for tensor in graph.tensors], []
+    for position, tensor in enumerate(graph.tensors):
+        varies = any(shapes[position] != first[position] for shapes in others)
+        if varies and tensor in graph.outputs:
+            raise InputError(
+                f"the shape of output '{tensor.name}' depends on the input's values",
+                "Cut the post-processing off with model.outputs, and let the task decode.",
+                key="model",
+            )
+        if not (varies or tensor.is_constant or tensor.opaque_type):
+            tensor.shape, tensor.shape_signature = first[position], None
+
+
+def _observe(graph: Graph) -> list[list[Shape]]:
+    """The shape of each tensor, after each of two invokes."""
+    runner = LiteRT(graph, "builtin")
+    observed = []
+    for row in probes(runner.signature, 2):
+        runner.invoke([to_tensor(row[spec.name], spec) for spec in runner.signature.inputs])
+        found = {t["index"]: t["shape"].tolist() for t in runner.interpreter.get_tensor_details()}
+        observed.append([tuple(found.get(i, t.shape)) for i, t in enumerate(graph.tensors)])
+    return observed

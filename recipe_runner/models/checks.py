@@ -1,0 +1,87 @@
+"""What every converter does before it hands a model on."""
+
+import errno
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from statistics import median
+
+import numpy as np
+
+from recipe_runner.arrays import Array, Row
+from recipe_runner.errors import InputError, RunnerError, ToolError
+from recipe_runner.graphs.probing import probes, worst_output
+from recipe_runner.job import Job
+from recipe_runner.signature import Signature
+
+FLOAT_TOLERANCE = 1e-3
+ROUNDING_TOLERANCE = 0.15
+"""For quantized graphs, whose layers round differently in each runtime."""
+_OUTLIER = 20  # one probe may be this much worse: a softmax of large logits amplifies rounding
+_LONGEST_QUOTE = 600
+
+
+def model_name(job: Job) -> str:
+    return str(job.context.get("name", "the model"))
+
+
+@contextmanager
+def blaming_the_model(what: str, hint: str) -> Iterator[None]:
+    """Frameworks refuse a model with exceptions of any type, and pages of text."""
+    try:
+        yield
+    except (RunnerError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            raise
+        text = " ".join(str(error).split()) or type(error).__name__
+        cause = text if len(text) <= _LONGEST_QUOTE else f"{text[:300]} ... {text[-300:]}"
+        raise InputError(f"{what}: {cause}", hint, key="model") from error
+
+
+def refuse_nan(weights: Iterable[tuple[str, Array]]) -> None:
+    """Infinities pass, since attention masks hold them."""
+    for name, values in weights:
+        if values.dtype.kind == "f" and np.isnan(values).any():
+            raise InputError(
+                f"the weights '{name}' hold NaN, in {np.isnan(values).sum()} of {values.size} values",
+                "Training probably diverged. Export an earlier checkpoint.",
+                key="model",
+            )
+
+
+def refuse_undefined(outputs: Sequence[Row]) -> None:
+    for name in outputs[0]:
+        if all(np.isnan(row[name]).any() for row in outputs):
+            raise InputError(
+                f"the model's output '{name}' is NaN for every input tried",
+                "Check its weights, and any logarithm, root or division in it.",
+                key="model",
+            )
+
+
+def check_conversion(
+    job: Job,
+    signature: Signature,
+    source: Callable[[Row], Row],
+    converted: Callable[[Row], Row],
+    label: str,
+    tolerance: float = FLOAT_TOLERANCE,
+) -> None:
+    """Compare the two models on seeded inputs, and note the result in the report."""
+    rows = list(probes(signature))
+    expected = [source(row) for row in rows]
+    refuse_undefined(expected)
+    errors = [worst_output(want, converted(row)) for want, row in zip(expected, rows, strict=True)]
+    worst, name = max(errors)
+    if median(error for error, _ in errors) > tolerance or worst > _OUTLIER * tolerance:
+        how = "in shape, or is not finite" if worst == np.inf else f"by {worst:.2%} of its range"
+        raise ToolError(
+            f"{label} changed the model: output '{name}' differs {how}",
+            "If the model draws random numbers, export it for inference. Otherwise the converter "
+            "is at fault: give the model in the target's own format, .tflite or ONNX.",
+            key="model",
+        )
+    job.details.facts[f"Check of {label}"] = (
+        f"outputs within {worst:.1e} of their range, on {len(errors)} seeded inputs"
+    )

@@ -1,0 +1,211 @@
+"""Takes an ONNX model as the source, and finishes every model that becomes ONNX."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import external_data_helper, helper, inliner, numpy_helper, version_converter
+
+from recipe_runner.arrays import Array, Row, to_tensor
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.onnx.index import GraphIndex, name_nodes, opset, reads, signature_of
+from recipe_runner.graphs.onnx.runner import OnnxRunner
+from recipe_runner.graphs.probing import probes
+from recipe_runner.job import Job
+from recipe_runner.models.checks import (
+    FLOAT_TOLERANCE,
+    blaming_the_model,
+    check_conversion,
+    model_name,
+    refuse_nan,
+)
+from recipe_runner.models.formats import FETCH_AGAIN
+from recipe_runner.models.inference import require_static, write_outputs
+from recipe_runner.models.settings import Converted, SourceSettings
+from recipe_runner.models.shapes import OpenShape, fix_shapes, pick_outputs
+
+NEWEST_OPSET = 19
+"""The last that every accelerator's compiler reads."""
+_IR_OF_NEWEST_OPSET = 9
+_OLDEST_IR = 4  # before it, every initializer had to be an input too
+_LARGEST_MODEL = 2**31 - 2**24
+_DYNAMIC = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+
+
+def to_onnx(job: Job) -> Converted:
+    model = _load(job)
+    return finish(job, model, _runner(model))
+
+
+def run_source(job: Job) -> None:
+    write_outputs(job, _runner(_load(job)))
+
+
+def run_graph(job: Job) -> None:
+    write_outputs(job, _runner(onnx.load(job.inputs["model"], "protobuf")))
+
+
+def finish(
+    job: Job,
+    model: onnx.ModelProto,
+    source: Callable[[Row], Row],
+    tolerance: float = FLOAT_TOLERANCE,
+) -> Converted:
+    """Write a model that has static inputs in the form that later stages count on: one file, static
+    outputs, named nodes, no functions. Check it against its source."""
+    refuse_nan(_float_weights(model))
+    model = _lower_opset(job, inliner.inline_local_functions(model) if model.functions else model)
+    name_nodes(model)
+    converted = _runner(model)
+    first, second = (converted(row) for row in probes(signature_of(model), 2))
+    require_static({name: values.shape for name, values in first.items()}, second)
+    for output in model.graph.output:
+        _set_shape(output, first[output.name].shape)
+    signature = signature_of(model)
+    check_conversion(job, signature, source, converted, "the conversion to static ONNX", tolerance)
+    (job.out / "model.onnx").write_bytes(model.SerializeToString(deterministic=True))
+    return Converted(signature=signature, precision=precision_of(model))
+
+
+def precision_of(model: onnx.ModelProto) -> str:
+    graph = model.graph
+    constants = {tensor.name for tensor in graph.initializer}
+    operators = {node.op_type for node in graph.node}
+    if operators & _DYNAMIC:
+        return "dynamic-range"
+    if any(n.op_type == "QuantizeLinear" and n.input[0] not in constants for n in graph.node):
+        return "int8"
+    if any(op.startswith("QLinear") for op in operators):
+        return "int8"
+    if "DequantizeLinear" in operators:
+        return "dynamic-range"
+    halves = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in graph.initializer)
+    return "fp16" if halves else "fp32"
+
+
+def _runner(model: onnx.ModelProto) -> Callable[[Row], Row]:
+    runner, inputs = OnnxRunner(model), signature_of(model).inputs
+    return lambda row: runner.run({spec.name: to_tensor(row[spec.name], spec) for spec in inputs})
+
+
+def _load(job: Job) -> onnx.ModelProto:
+    settings = job.settings(SourceSettings)
+    files = dict(zip(settings.weight_files, job.file_lists.get("weights", ()), strict=True))
+    if sum(path.stat().st_size for path in (job.inputs["model"], *files.values())) > _LARGEST_MODEL:
+        cause = "the model is over 2 GB, which is more than one ONNX file holds"
+        raise InputError(cause, "Split it, or export it in fp16.", key="model")
+    with blaming_the_model(f"{model_name(job)} is damaged", FETCH_AGAIN):
+        model = onnx.load(job.inputs["model"], "protobuf", load_external_data=False)
+        _take_in_weights(model, files)
+        apply_recipe(model, settings)
+    return model
+
+
+def _take_in_weights(model: onnx.ModelProto, files: Mapping[str, Path]) -> None:
+    for tensor in external_data_helper._get_all_tensors(model):
+        if not external_data_helper.uses_external_data(tensor):
+            continue
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        length = int(place.get("length", -1))
+        with files[place["location"]].open("rb") as file:
+            file.seek(int(place.get("offset", 0)))
+            tensor.raw_data = content = file.read(length)
+        if len(content) < length:
+            raise ValueError(f"{place['location']} ends before the weights '{tensor.name}' do")
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+
+
+def apply_recipe(model: onnx.ModelProto, settings: SourceSettings) -> None:
+    """Cut the model at `outputs`, and give its inputs static shapes."""
+    graph = model.graph
+    constants = {tensor.name for tensor in graph.initializer}
+    _keep(graph.input, lambda value: value.name not in constants)
+    model.ir_version = max(model.ir_version, _OLDEST_IR)
+    if settings.outputs:
+        _cut(model, settings.outputs)
+    if not graph.input or not graph.output:
+        raise ValueError("it has no inputs or no outputs")
+    for value in (*graph.input, *graph.output):
+        if value.type.tensor_type.elem_type in (0, onnx.TensorProto.STRING):
+            raise InputError(
+                f"'{value.name}' is not a tensor of numbers",
+                "Export the model with numeric inputs, and cut it short with model.outputs.",
+                key="model",
+            )
+    batches = {_dims(value)[0].dim_param for value in graph.input if _dims(value)} - {""}
+    declared = {value.name: _declared(value, batches) for value in graph.input}
+    shapes = fix_shapes(declared, settings.inputs)
+    for value in graph.input:
+        _set_shape(value, shapes[value.name])
+    # What the exporter noted may hold for another batch.
+    del graph.value_info[:]
+    for value in graph.output:
+        value.type.tensor_type.ClearField("shape")
+
+
+def _keep(items: Any, wanted: Callable[[Any], bool]) -> None:
+    for position in reversed(range(len(items))):
+        if not wanted(items[position]):
+            del items[position]
+
+
+def _dims(value: onnx.ValueInfoProto) -> list[onnx.TensorShapeProto.Dimension]:
+    return list(value.type.tensor_type.shape.dim)
+
+
+def _declared(value: onnx.ValueInfoProto, batches: set[str]) -> OpenShape:
+    """A recurrent state has its batch in the middle, under the name that it has elsewhere."""
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    return [
+        1 if axis and dim.dim_param in batches else (dim.dim_value if dim.dim_value > 0 else None)
+        for axis, dim in enumerate(_dims(value))
+    ]
+
+
+def _set_shape(value: onnx.ValueInfoProto, shape: tuple[int, ...]) -> None:
+    value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
+
+
+def _cut(model: onnx.ModelProto, names: tuple[str, ...]) -> None:
+    graph = model.graph
+    pick_outputs(dict.fromkeys(name for node in graph.node for name in node.output), names)
+    index = GraphIndex(model)
+    del graph.output[:]
+    for name in names:
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(index.dtype(name)))
+        graph.output.append(helper.make_tensor_value_info(name, kind, None))
+    needed = set(names)
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed.update(reads(node))
+    _keep(graph.node, lambda node: bool(needed.intersection(node.output)))
+    _keep(graph.initializer, lambda tensor: tensor.name in needed)
+    _keep(graph.input, lambda value: value.name in needed)
+
+
+def _float_weights(model: onnx.ModelProto) -> Iterator[tuple[str, Array]]:
+    for tensor in model.graph.initializer:
+        if tensor.data_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16):
+            yield tensor.name, numpy_helper.to_array(tensor)
+
+
+def _lower_opset(job: Job, model: onnx.ModelProto) -> onnx.ModelProto:
+    if opset(model) > NEWEST_OPSET:
+        # Operators newer than that, such as Gelu, are defined by older ones.
+        newer = {n.op_type for n in model.graph.node if not onnx.defs.has(n.op_type, NEWEST_OPSET)}
+        try:
+            typed = onnx.shape_inference.infer_shapes(model)
+            names = [("", op) for op in sorted(newer)]
+            plain = inliner.inline_selected_functions(typed, names, inline_schema_functions=True)
+            model = version_converter.convert_version(plain, NEWEST_OPSET)
+        except (RuntimeError, version_converter.ConvertError) as error:
+            job.warn(
+                f"The model stays at opset {opset(model)}, which a compiler may refuse: {error}"
+            )
+            return model
+    model.ir_version = min(model.ir_version, _IR_OF_NEWEST_OPSET)
+    return model

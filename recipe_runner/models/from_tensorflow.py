@@ -1,0 +1,84 @@
+"""Takes a Keras model or a SavedModel as the source."""
+
+import re
+from collections.abc import Sequence
+
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.tflite import flatbuffer
+from recipe_runner.graphs.tflite.edges import name_edges
+from recipe_runner.graphs.tflite.graph import Graph, Tensor
+from recipe_runner.graphs.tflite.runner import LiteRT
+from recipe_runner.graphs.tflite.static import settle_shapes
+from recipe_runner.job import Job
+from recipe_runner.models import from_tflite
+from recipe_runner.models.checks import blaming_the_model, check_conversion, model_name
+from recipe_runner.models.inference import write_outputs
+from recipe_runner.models.settings import Converted, SourceSettings
+from recipe_runner.models.tensorflow.function import Function
+from recipe_runner.models.tensorflow.keras_files import load_keras
+from recipe_runner.models.tensorflow.library import tf
+from recipe_runner.models.tensorflow.saved_models import load_saved_model
+
+_CUT = "Cut that part off with model.outputs, or rebuild it from standard layers."
+
+
+def to_tflite(job: Job) -> Converted:
+    source = _load(job)
+    graph = flatbuffer.loads(_convert(source))
+    inputs, outputs = _edges(graph)
+    name_edges(
+        graph,
+        _renamed(inputs, [spec.name for spec in source.inputs]),
+        _renamed(outputs, source.output_names),
+    )
+    settle_shapes(graph, [spec.shape for spec in source.inputs])
+    converted = from_tflite.save(job, graph)
+    label = "the conversion to TFLite"
+    check_conversion(job, converted.signature, source.run, LiteRT(graph).run, label)
+    return converted
+
+
+def to_onnx(job: Job) -> Converted:
+    from recipe_runner.models import from_onnx
+    from recipe_runner.models.tensorflow.onnx_export import export_function
+
+    source = _load(job)
+    return from_onnx.finish(job, export_function(source), source.run)
+
+
+def run_source(job: Job) -> None:
+    write_outputs(job, _load(job).run)
+
+
+def _load(job: Job) -> Function:
+    settings = job.settings(SourceSettings)
+    load = load_saved_model if settings.kind == "saved_model" else load_keras
+    hint = "Export or download the model again, with standard layers only."
+    with blaming_the_model(f"cannot load {model_name(job)}", hint):
+        return load(job.inputs["model"], settings)
+
+
+def _convert(source: Function) -> bytes:
+    with blaming_the_model("the model does not convert to TFLite", _CUT):
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([source.concrete], source.owner)
+        try:
+            return bytes(converter.convert())
+        except Exception as error:
+            if missing := re.findall(r"'tf\.(\w+)' op is neither a custom op", str(error)):
+                cause = f"TFLite has no operator for {', '.join(sorted(set(missing)))}"
+                raise InputError(cause, _CUT, key="model") from error
+            raise
+
+
+def _edges(graph: Graph) -> tuple[list[Tensor], list[Tensor]]:
+    """In the function's order. Where the converter writes a signature, only that tells it."""
+    if not graph.signatures:
+        return graph.inputs, graph.outputs
+    inputs, outputs = graph.signatures[0].inputs, graph.signatures[0].outputs
+    return [inputs[key] for key in sorted(inputs)], [outputs[key] for key in sorted(outputs)]
+
+
+def _renamed(tensors: Sequence[Tensor], names: Sequence[str]) -> dict[str, Tensor]:
+    for tensor, name in zip(tensors, names, strict=True):
+        tensor.name = name
+    return dict(zip(names, tensors, strict=True))

@@ -1,0 +1,122 @@
+"""Takes a .tflite model as the source."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.probing import probes
+from recipe_runner.graphs.tflite import flatbuffer
+from recipe_runner.graphs.tflite.edges import (
+    name_edges,
+    named_inputs,
+    named_outputs,
+    precision_of,
+    signature_of,
+)
+from recipe_runner.graphs.tflite.editing import copy_graph, remove_dead
+from recipe_runner.graphs.tflite.graph import Graph, Tensor
+from recipe_runner.graphs.tflite.runner import CannotRun, LiteRT, Runner, TfliteMicro
+from recipe_runner.graphs.tflite.signed import to_signed
+from recipe_runner.graphs.tflite.static import settle_shapes
+from recipe_runner.job import Job
+from recipe_runner.models.checks import (
+    ROUNDING_TOLERANCE,
+    check_conversion,
+    model_name,
+    refuse_nan,
+    refuse_undefined,
+)
+from recipe_runner.models.inference import write_outputs
+from recipe_runner.models.settings import Converted, ConvertSettings, SourceSettings
+from recipe_runner.models.shapes import OpenShape, Shape, fix_shapes, pick_outputs
+
+
+def to_tflite(job: Job) -> Converted:
+    graph = load(job)
+    if job.settings(ConvertSettings).signed and precision_of(graph) == "uint8":
+        source = LiteRT(_before_postprocessing(copy_graph(graph)), "builtin")
+        to_signed(graph)
+        signed = LiteRT(_before_postprocessing(graph), "builtin")
+        label = "the conversion from uint8 to int8"
+        check_conversion(job, source.signature, source.run, signed.run, label, ROUNDING_TOLERANCE)
+        return save(job, graph)
+    converted = save(job, graph)
+    # With a custom operator, only the target can say whether the model runs.
+    with suppress(CannotRun):
+        written = LiteRT((job.out / "model.tflite").read_bytes(), "builtin")
+        settings = job.settings(SourceSettings)
+        if settings.inputs or settings.outputs:
+            refuse_undefined([written.run(row) for row in probes(written.signature)])
+        else:
+            source = LiteRT(job.inputs["model"].read_bytes(), "builtin")
+            source.signature = written.signature  # the file's own shapes may be placeholders
+            check_conversion(job, written.signature, source.run, written.run, "the static graph")
+    return converted
+
+
+def _before_postprocessing(graph: Graph) -> Graph:
+    """Detections are sorted by score, so the least rounding reorders them."""
+    last = graph.nodes[-1]
+    if not last.custom_code:
+        return graph
+    cut = replace(graph, nodes=graph.nodes[:-1], signatures=list(graph.signatures))
+    ends = (tensor for tensor in last.present_inputs if not tensor.is_constant)
+    name_edges(cut, named_inputs(graph), {f"{i} before {last.kind}": t for i, t in enumerate(ends)})
+    return cut
+
+
+def run_source(job: Job) -> None:
+    graph = load(job)
+    runner: Runner
+    try:
+        runner = LiteRT(graph)
+    except CannotRun as refusal:
+        try:
+            runner = TfliteMicro(graph)
+        except (CannotRun, ImportError):
+            raise refusal from None
+    write_outputs(job, runner.run)
+
+
+def run_graph(job: Job) -> None:
+    write_outputs(job, LiteRT(job.inputs["model"].read_bytes()).run)
+
+
+def save(job: Job, graph: Graph) -> Converted:
+    tensors = (tensor for each in graph.all_graphs for tensor in each.tensors)
+    refuse_nan((t.name, t.data) for t in tensors if t.data is not None)
+    flatbuffer.write(graph, job.out / "model.tflite")
+    return Converted(signature=signature_of(graph), precision=precision_of(graph))
+
+
+def load(job: Job) -> Graph:
+    """The source model, cut as the recipe says and with every shape static."""
+    settings = job.settings(SourceSettings)
+    graph = flatbuffer.loads(job.inputs["model"].read_bytes(), model_name(job))
+    if not graph.inputs or not graph.outputs:
+        raise InputError("the model has no inputs or no outputs", "Export it again.", key="model")
+    if settings.outputs:
+        computed = {t.name: t for node in graph.nodes for t in node.outputs if t.name}
+        outputs = pick_outputs(named_outputs(graph) | computed, settings.outputs)
+        name_edges(graph, named_inputs(graph), outputs)
+        remove_dead(graph)
+    inputs = named_inputs(graph)
+    for name, tensor in (*inputs.items(), *named_outputs(graph).items()):
+        if tensor.opaque_type:
+            raise InputError(
+                f"'{name}' is of type {tensor.type_name}, and only numbers can be fed or scored",
+                "Export the model with numeric inputs and outputs.",
+                key="model",
+            )
+    public = {tensor.name: name for name, tensor in inputs.items() if tensor.name not in inputs}
+    wanted = {public.get(name, name): shape for name, shape in settings.inputs.items()}
+    declared = {name: _declared(tensor, wanted.get(name)) for name, tensor in inputs.items()}
+    settle_shapes(graph, list(fix_shapes(declared, wanted).values()))
+    return graph
+
+
+def _declared(tensor: Tensor, wanted: Shape | None) -> OpenShape:
+    if tensor.shape_signature:
+        return [None if size < 0 else size for size in tensor.shape_signature]
+    # Old files mark nothing as dynamic, yet LiteRT resizes any input that its operators allow.
+    return tensor.shape if wanted is None else [None] * len(tensor.shape)

@@ -1,0 +1,33 @@
+"""What the controller and the converters tell each other."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from recipe_runner.signature import Signature
+
+Kind = Literal["tflite", "onnx", "keras", "h5", "saved_model", "pt2"]
+
+
+class SourceSettings(BaseModel):
+    """How to read the source model, which is the step's input "model"."""
+
+    kind: Kind
+    inputs: dict[str, tuple[int, ...]] = {}
+    outputs: tuple[str, ...] = ()
+    signature: str | None = None
+    allow_lambda: bool = False
+    weight_files: tuple[str, ...] = ()
+    """An ONNX model's names for the files of the step's list "weights"."""
+
+
+class ConvertSettings(SourceSettings):
+    signed: bool = False
+    """Turn a uint8 graph into an int8 one."""
+
+
+class Converted(BaseModel):
+    """Describes model.tflite or model.onnx in the step's folder."""
+
+    signature: Signature
+    precision: str

@@ -1,0 +1,1 @@
+"""Loads the formats that need TensorFlow."""

@@ -1,0 +1,69 @@
+"""Drives tf2onnx."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+
+from recipe_runner.errors import InputError
+from recipe_runner.models.checks import blaming_the_model
+from recipe_runner.models.tensorflow.function import Function
+from recipe_runner.models.tensorflow.library import tf
+
+_OPSET = 17
+_FAILED = "the model does not convert to ONNX"
+_CUT = "Cut that part off with model.outputs, or choose a target that runs TFLite."
+
+
+def export_function(source: Function) -> onnx.ModelProto:
+    from tf2onnx import convert
+
+    if source.stateful:
+        refuse_state()
+    specs = source.concrete.structured_input_signature[0]
+    with blaming_the_model(_FAILED, _CUT):
+        function = tf.function(source.concrete, autograph=False)
+        model, _ = convert.from_function(function, specs, _OPSET)
+    return _named(model, [spec.name for spec in source.inputs], source.output_names)
+
+
+def export_tflite(path: Path, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.ModelProto:
+    from tf2onnx import convert
+
+    with blaming_the_model(_FAILED, _CUT):
+        model, _ = convert.from_tflite(str(path), opset=_OPSET)
+    return _named(model, inputs, outputs)
+
+
+def refuse_state() -> None:
+    raise InputError(
+        "the model keeps state between runs, which ONNX cannot",
+        "Export it with its state as inputs and outputs, or choose a target that runs TFLite.",
+        key="model",
+    )
+
+
+def _named(
+    model: onnx.ModelProto, inputs: Sequence[str], outputs: Sequence[str]
+) -> onnx.ModelProto:
+    """Give the edges their names back, in order, and move aside any tensor that has one of them."""
+    graph = model.graph
+    if missing := sorted({node.op_type for node in graph.node if not onnx.defs.has(node.op_type)}):
+        raise InputError(f"ONNX has no operator for {', '.join(missing)}", _CUT, key="model")
+    names = {name: f"{name}/inner" for name in (*inputs, *outputs)}
+    edges = (value.name for value in (*graph.input, *graph.output))
+    names.update(zip(edges, (*inputs, *outputs), strict=True))
+    _rename(graph, names)
+    graph.doc_string = ""  # it holds the path of a temporary file
+    return model
+
+
+def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
+    for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        value.name = names.get(value.name, value.name)
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _rename(attribute.g, names)
