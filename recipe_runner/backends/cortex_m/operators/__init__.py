@@ -1,0 +1,1 @@
+"""Lowerings for every operator that the compiler supports, in every type."""

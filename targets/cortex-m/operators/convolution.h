@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: MIT-0 */
+/* Convolution as a matrix times each patch. A fully connected layer has a window of one pixel. */
+#ifndef RR_OPERATORS_CONVOLUTION_H
+#define RR_OPERATORS_CONVOLUTION_H
+
+#include "channels.h"
+#include "float_matrix.h"
+#include "matrix.h"
+#include "window.h"
+
+/* Outputs may be spread out, so that several convolutions can make a transposed one. */
+struct rr_filters {
+    struct rr_image image;
+    int32_t groups, per_group;
+    int32_t batch_step, row_step, pixel_step;
+};
+
+RR_INLINE int32_t rr_output_index(const struct rr_filters *f, int32_t n, int32_t y, int32_t x)
+{
+    return n * f->batch_step + y * f->row_step + x * f->pixel_step;
+}
+
+struct rr_filter_bank {
+    struct rr_filters filters;
+    struct rr_matrix matrix; /* by group, then by part */
+    int32_t parts;           /* runs of columns, each short enough to sum in 32 bits */
+    const int64_t *biases;   /* where they are too large to be the matrix's offsets */
+    int32_t input_zero_point;
+    struct rr_channels channels;
+};
+
+/* The scratch holds the vector, then the sums of each part, then an int8 patch. */
+RR_INLINE void rr_convolve_pixel(const struct rr_filter_bank *c, const void *image, int32_t y,
+                                 int32_t x, void *out, void *scratch, int width, int wide)
+{
+    const struct rr_filters *const f = &c->filters;
+    const int32_t count = f->per_group, blocks = (count + 3) / 4, parts = wide ? c->parts : 1;
+    const int32_t bytes = f->image.depth / f->groups * width;
+    const struct rr_channels channels = c->channels;
+    rr_i16 *const vector = scratch;
+    rr_i32 *const sums = (rr_i32 *)scratch + 2 * c->matrix.words * parts;
+    void *const patch = width == 1 ? (void *)(sums + 4 * blocks) : scratch;
+    for (int32_t group = 0; group < f->groups; group++) {
+        rr_gather_patch(&f->image, (const uint8_t *)image + group * bytes, y, x,
+                        f->image.depth * width, bytes, c->input_zero_point, patch);
+        if (width == 1)
+            rr_widen(&c->matrix, patch, vector);
+        for (int32_t part = 0; part < parts; part++)
+            rr_row_sums(&c->matrix, vector + 4 * c->matrix.words * part, sums + 4 * blocks * part,
+                        (group * parts + part) * blocks, blocks);
+        for (int32_t i = 0, channel = group * count; i < count; i++, channel++) {
+            int64_t sum = sums[i];
+            for (int32_t part = 1; part < parts; part++)
+                sum += sums[4 * blocks * part + i];
+            if (wide && c->biases)
+                sum += c->biases[channel];
+            rr_put(out, channel, width, rr_finish_channel(sum, channel, &channels, wide));
+        }
+    }
+}
+
+RR_INLINE void rr_convolve_all(const struct rr_filter_bank *c, const void *in, void *out,
+                           void *scratch, int width, int wide)
+{
+    const struct rr_image *const g = &c->filters.image;
+    const int32_t image_bytes = g->y.size * g->x.size * g->depth * width;
+    for (int32_t n = 0; n < g->batches; n++)
+        for (int32_t y = 0; y < g->y.out; y++)
+            for (int32_t x = 0; x < g->x.out; x++)
+                rr_convolve_pixel(c, (const uint8_t *)in + n * image_bytes, y, x,
+                                  (uint8_t *)out + rr_output_index(&c->filters, n, y, x) * width,
+                                  scratch, width, wide);
+}
+
+RR_SHARED void rr_convolve_s8(const struct rr_filter_bank *c, const void *in, void *out,
+                              void *scratch)
+{
+    rr_convolve_all(c, in, out, scratch, 1, 0);
+}
+
+RR_SHARED void rr_convolve_s16(const struct rr_filter_bank *c, const void *in, void *out,
+                               void *scratch)
+{
+    rr_convolve_all(c, in, out, scratch, 2, 0);
+}
+
+RR_SHARED void rr_convolve_s16_wide(const struct rr_filter_bank *c, const void *in, void *out,
+                                    void *scratch)
+{
+    rr_convolve_all(c, in, out, scratch, 2, 1);
+}
+
+struct rr_float_convolution {
+    struct rr_filters filters;
+    const float *weights, *biases;
+    float low, high;
+    uint8_t pointwise; /* each patch is one pixel of the input, and needs no copy */
+};
+
+RR_INLINE void rr_convolve_f32(const struct rr_float_convolution *c, const float *in, float *out,
+                               void *scratch)
+{
+    const struct rr_filters *const f = &c->filters;
+    const struct rr_image *const g = &f->image;
+    const int32_t depth = g->depth / f->groups, columns = g->y.taps * g->x.taps * depth;
+    for (int32_t n = 0; n < g->batches; n++, in += g->y.size * g->x.size * g->depth) {
+        for (int32_t pixel = 0; pixel < g->y.out * g->x.out; pixel++) {
+            const int32_t y = pixel / g->x.out, x = pixel % g->x.out;
+            float *const sums = out + rr_output_index(f, n, y, x);
+            for (int32_t group = 0; group < f->groups; group++) {
+                const float *const first = in + group * depth, *patch = scratch;
+                if (c->pointwise)
+                    patch = first + (y * g->y.stride * g->x.size + x * g->x.stride) * g->depth;
+                else
+                    rr_gather_patch(g, first, y, x, 4 * g->depth, 4 * depth, 0, scratch);
+                rr_float_multiply(c->weights + group * f->per_group * columns, patch,
+                                  sums + group * f->per_group, f->per_group, columns);
+            }
+#pragma GCC unroll 4
+            for (int32_t i = 0; i < f->groups * f->per_group; i++)
+                sums[i] = rr_float_clamp(sums[i] + c->biases[i], c->low, c->high);
+        }
+    }
+}
+
+#endif
