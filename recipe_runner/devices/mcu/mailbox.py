@@ -9,12 +9,11 @@ from typing import Protocol
 import numpy as np
 
 from recipe_runner.arrays import Array, Row, to_real, to_tensor
+from recipe_runner.data.records import PCM
 from recipe_runner.devices.mcu.image import Image
 from recipe_runner.errors import ToolError
 from recipe_runner.signature import Signature
 
-PCM = "pcm"
-"""The tensor of a sample that holds its raw audio."""
 _HEAD = struct.Struct("<IIiIII")
 
 
@@ -65,6 +64,11 @@ class Mailbox:
         self._send(Command.INIT)
         self.cycles = 0
 
+    @property
+    def counts_cycles(self) -> bool:
+        """Whether the core's counter moved during the last command."""
+        return self._head()[3] > 0
+
     def invoke(self, inputs: Sequence[Array]) -> list[Array]:
         """Stored values in the model's order. State carries over from the call before."""
         for address, value in zip(self._inputs, inputs, strict=True):
@@ -95,7 +99,7 @@ class Mailbox:
         if pending:
             raise ToolError(
                 "the firmware did not take its command",
-                "Check that nothing else, such as a watchdog or a second debugger, drives the core.",
+                "Check that nothing else, such as a watchdog or a debugger, drives the core.",
             )
         if status:
             raise ToolError(

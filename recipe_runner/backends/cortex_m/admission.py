@@ -1,0 +1,98 @@
+"""Hold the slimmed graph to `delegate.ops` and to what can run, before anything is built."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from recipe_runner.backends.cortex_m import records
+from recipe_runner.backends.cortex_m.compiler.plans import refusals
+from recipe_runner.backends.cortex_m.custom import custom_lowerings
+from recipe_runner.backends.cortex_m.tflm.refusals import kit_refusals
+from recipe_runner.backends.delegation import nodes
+from recipe_runner.backends.delegation.planner import _check_names, objection_of_recipe
+from recipe_runner.details import Placement
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.tflite import counting, flatbuffer
+from recipe_runner.graphs.tflite.graph import Graph, Node
+from recipe_runner.job import Job
+from recipe_runner.recipe.sections.delegate import Delegate
+
+
+class Objection(NamedTuple):
+    operator: str
+    node: str
+    reason: str
+    way_out: str
+    key: str = "model"
+
+
+def admit(job: Job) -> None:
+    settings = job.settings(records.Admission)
+    graph = flatbuffer.read(job.inputs["model"])
+    objections = list(_of_recipe(graph, Delegate(ops=settings.ops)))
+    if settings.runtime == "aot":
+        refused = refusals(graph, custom_lowerings(job, "model", settings.kernels))
+    else:
+        refused = kit_refusals(graph)
+    objections += [Objection(r.node.kind, r.node.name, r.reason, r.way_out) for r in refused]
+    if objections:
+        raise _refusal(objections)
+    _describe(job, graph)
+
+
+def _of_recipe(graph: Graph, policy: Delegate) -> Iterator[Objection]:
+    every = [
+        nodes.Node(node.name, node.kind, (), (), companion=_edge_of(node, graph))
+        for each in graph.all_graphs
+        for node in each.nodes
+    ]
+    _check_names(nodes.Flow(tuple(every), (), {}), policy)
+    for node in every:
+        if reason := objection_of_recipe(node, policy):
+            way_out = (
+                "Change that list, or the model: a microcontroller has nothing to fall back on."
+            )
+            yield Objection(node.op, node.name, reason, way_out, "delegate.ops")
+
+
+def _edge_of(node: Node, graph: Graph) -> str | None:
+    """A change of type at an input or output is part of that edge, and needs no `allow`."""
+    if node.op not in ("QUANTIZE", "DEQUANTIZE"):
+        return None
+    edges = (*graph.inputs, *graph.outputs)
+    return next((t.name for t in (*node.present_inputs, *node.outputs) if t in edges), None)
+
+
+def _refusal(objections: list[Objection]) -> InputError:
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for each in objections:
+        groups.setdefault((each.operator, each.reason, each.way_out), []).append(f"'{each.node}'")
+    lines = [
+        f"\n  {operator} {', '.join(names)}: {reason}. {way_out}".rstrip()
+        for (operator, reason, way_out), names in groups.items()
+    ]
+    count = len({each.node for each in objections})
+    return InputError(
+        f"{count} {'node' if count == 1 else 'nodes'} cannot run on this target:" + "".join(lines),
+        "'recipe-runner inspect MODEL' lists a model's operators.",
+        key=objections[0].key,
+    )
+
+
+def _describe(job: Job, graph: Graph) -> None:
+    method = "Counted in model.tflite."
+    total = counting.total_macs(graph)
+    job.record("model_size", job.inputs["model"].stat().st_size, "static", "Of model.tflite.")
+    job.record("macs", total, "static", method)
+    job.record("ops", sum(counting.operator_counts(graph).values()), "static", method)
+    if total:
+        job.record("int8_share", counting.integer_macs(graph) / total, "static", method)
+    makers = {tensor: node.name for node in graph.nodes for tensor in node.outputs}
+    job.details.graph = [
+        Placement(
+            name=node.name,
+            op=node.kind,
+            inputs=[makers[tensor] for tensor in node.present_inputs if tensor in makers],
+            macs=counting.macs(node),
+        )
+        for node in graph.nodes
+    ]

@@ -1,0 +1,137 @@
+"""Compile every plan of a model, link each for the chip, and list their true sizes."""
+
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from recipe_runner.backends.cortex_m import records
+from recipe_runner.backends.cortex_m.compiler.kernel import Core
+from recipe_runner.backends.cortex_m.compiler.plans import Plan, plans
+from recipe_runner.backends.cortex_m.compiler.program import Program, c_prefix, compile_plan
+from recipe_runner.backends.cortex_m.custom import custom_lowerings
+from recipe_runner.backends.cortex_m.emulation import core_count
+from recipe_runner.backends.cortex_m.firmware import Linker
+from recipe_runner.backends.cortex_m.front_end.generate import FrontEnd, generate
+from recipe_runner.backends.cortex_m.profile import profile
+from recipe_runner.backends.cortex_m.too_large import Misfit, hopeless, too_large
+from recipe_runner.backends.cortex_m.zig import CompilerError, Zig, working_zig
+from recipe_runner.details import Layer
+from recipe_runner.devices.mcu.image import Image
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.probing import probes
+from recipe_runner.graphs.tflite import flatbuffer
+from recipe_runner.graphs.tflite.edges import signature_of
+from recipe_runner.job import Job
+from recipe_runner.signature import Signature
+
+
+def build(job: Job) -> records.Survey:
+    settings = job.settings(records.Blueprint)
+    chip, prefix = settings.chip, c_prefix(settings.name)
+    graph = flatbuffer.read(job.inputs["model"])
+    signature = signature_of(graph)
+    front_end = generate(settings.front_end, signature, prefix) if settings.front_end else None
+    core = Core(dual_issue=chip.core == "cortex-m7", fast_ram_bytes=chip.fast_ram_bytes)
+
+    misfits: list[Misfit] = []
+    drafts: list[_Draft] = []
+    for each in plans(graph, core, custom_lowerings(job, prefix, settings.kernels)):
+        if misfit := hopeless(each, chip):
+            misfits.append(misfit)
+        else:
+            _add(drafts, each, compile_plan(each, settings.name, settings.labels))
+
+    with working_zig(chip, job.out) as zig, _blaming_kernels(settings):
+        builder = _Builder(
+            job, zig, Linker(zig, chip, prefix, bool(front_end)), signature, front_end
+        )
+        with ThreadPoolExecutor(core_count()) as pool:
+            results = list(pool.map(builder.build, drafts))
+    if candidates := [result for result in results if isinstance(result, records.Candidate)]:
+        return records.Survey(candidates=candidates)
+    raise too_large([*misfits, *(r for r in results if isinstance(r, Misfit))], chip)
+
+
+@dataclass
+class _Draft:
+    plan: Plan
+    program: Program
+    names: list[str]
+
+
+def _add(drafts: list[_Draft], each: Plan, program: Program) -> None:
+    for draft in drafts:
+        if draft.program.files == program.files:
+            draft.names.append(each.name)
+            return
+    drafts.append(_Draft(each, program, [each.name]))
+
+
+@contextmanager
+def _blaming_kernels(settings: records.Blueprint) -> Iterator[None]:
+    try:
+        yield
+    except CompilerError as error:
+        if not settings.kernels:
+            raise
+        hint = "A kernel may use <stdint.h>, <stddef.h>, <math.h>, memcpy, memmove and memset."
+        raise InputError(error.cause, hint, key="build.kernels") from None
+
+
+@dataclass(frozen=True)
+class _Builder:
+    job: Job
+    zig: Zig
+    linker: Linker
+    signature: Signature
+    front_end: FrontEnd | None
+
+    def build(self, draft: _Draft) -> records.Candidate | Misfit:
+        folder = self.job.out / draft.names[0]
+        payload = folder / records.PAYLOAD
+        self._write_sources(draft.program, payload)
+        with TemporaryDirectory() as work:
+            size, fits = self.linker.build(payload, Path(work))
+        if not fits:
+            shutil.rmtree(folder)
+            return Misfit(draft.plan, size, linked=True)
+        listing = self._listing(draft.program)
+        (folder / records.LISTING).write_text(listing.model_dump_json())
+        image, row = Image.read(payload / records.ELF), next(probes(self.signature))
+        timed = profile(self.zig, image, self.linker.chip, self.signature, listing, row)
+        return records.Candidate(
+            plans=draft.names,
+            flash=size.flash_bytes,
+            ram=size.ram_bytes,
+            arena=listing.arena_bytes,
+            cycles=timed.total.cycles,
+        )
+
+    def _write_sources(self, program: Program, payload: Path) -> None:
+        program.write(payload / "src")
+        for name, text in self.front_end.files.items() if self.front_end else ():
+            (payload / "src" / name).write_text(text, newline="\n")
+        shutil.copyfile(self.job.inputs["model"], payload / records.MODEL)
+
+    def _listing(self, program: Program) -> records.Listing:
+        layers = [
+            Layer(
+                name=layer.name,
+                op=layer.operator,
+                macs=layer.macs,
+                constant_bytes=layer.constant_bytes,
+                live_bytes=layer.live_bytes,
+            )
+            for layer in program.layers
+        ]
+        return records.Listing(
+            prefix=program.prefix,
+            arena_bytes=program.arena_bytes,
+            layers=layers,
+            symbols=[layer.symbol for layer in program.layers],
+            clip_samples=self.front_end.clip_samples if self.front_end else 0,
+        )

@@ -1,0 +1,15 @@
+"""The recipe's own kernels, as the compiler takes them."""
+
+from collections.abc import Sequence
+
+from recipe_runner.backends.cortex_m.compiler.kernel import Lowering
+from recipe_runner.backends.cortex_m.operators.custom import custom_lowering
+from recipe_runner.job import Job
+from recipe_runner.recipe.sections.labels import decode_text
+
+
+def custom_lowerings(job: Job, prefix: str, operators: Sequence[str]) -> list[Lowering]:
+    """The step's file list "kernels" has a C file for each of `operators`."""
+    files = zip(operators, job.file_lists.get("kernels", ()), strict=True)
+    sources = {operator: decode_text(file.read_bytes()) for operator, file in files}
+    return [custom_lowering(prefix, sources)]

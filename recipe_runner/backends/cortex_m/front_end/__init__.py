@@ -1,0 +1,1 @@
+"""The recipe's audio preprocessing, as streaming C."""

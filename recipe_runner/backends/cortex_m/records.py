@@ -1,0 +1,71 @@
+"""What passes between the controller and this back end's workers."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from recipe_runner.details import Layer
+from recipe_runner.devices.mcu.chip import Chip
+from recipe_runner.recipe.sections.delegate import Operators
+from recipe_runner.recipe.sections.preprocess import Preprocess
+
+PAYLOAD = "payload"
+LISTING = "listing.json"
+MODEL = "model.tflite"
+ELF = "firmware.elf"
+OUTPUTS = "outputs"
+
+
+class Admission(BaseModel):
+    ops: Operators
+    runtime: Literal["aot", "tflm"]
+    kernels: list[str]
+
+
+class Blueprint(BaseModel):
+    name: str
+    labels: tuple[str, ...]
+    chip: Chip
+    kernels: list[str] = []
+    front_end: Preprocess = ()
+
+
+class Candidate(BaseModel):
+    """One plan, linked for the chip. Its payload and listing are in the folder `plans[0]`."""
+
+    plans: list[str]
+    """All that give this very code."""
+    flash: int
+    ram: int
+    arena: int
+    cycles: int
+
+
+class Survey(BaseModel):
+    candidates: list[Candidate]
+
+
+class Listing(BaseModel):
+    """What the compiler knows of a firmware that the ELF file does not say."""
+
+    prefix: str
+    arena_bytes: int
+    layers: list[Layer]
+    symbols: list[str | None]
+    """Each layer's function."""
+    clip_samples: int = 0
+    """Of audio for one inference, where there is a front end."""
+
+
+class OnChip(BaseModel):
+    chip: Chip
+
+
+class OnProbe(OnChip):
+    target: str
+    timed: bool
+    """Whether to record cycles and latency."""
+
+
+class Identified(BaseModel):
+    genuine: bool

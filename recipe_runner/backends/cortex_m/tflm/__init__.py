@@ -1,0 +1,1 @@
+"""The kit for teams that stay on TFLite Micro."""

@@ -1,0 +1,1 @@
+"""The cycle model: docs/cycle-model.md describes it."""

@@ -1,0 +1,148 @@
+"""A core behind a GDB server: pyOCD, OpenOCD, J-Link, ST-LINK or an emulator's."""
+
+import re
+from contextlib import suppress
+from typing import Self
+
+from recipe_runner.devices.mcu.image import Image
+from recipe_runner.devices.mcu.remote import Remote, Silence, escape, failed
+from recipe_runner.errors import ToolError
+
+RUN_SECONDS = 30.0
+FLASH_SECONDS = 300.0
+_SP, _PC = 13, 15
+_THUMB_STATE = 1 << 24
+_FAULT_STATUS = 0xE000_ED28
+_KEY = "benchmark.device"
+
+
+class Probe:
+    """A context manager that loads the image and boots it. It leaves the core halted."""
+
+    def __init__(self, remote: Remote, image: Image, patience: float = RUN_SECONDS) -> None:
+        self._remote, self._image, self._patience = remote, image, patience
+        self._idle, self._fault = image.symbols["firmware_idle"], image.symbols["firmware_fault"]
+        self._breakpoints: set[int] = set()
+        self._running = False
+        self.read, self.write = remote.read, remote.write
+
+    def __enter__(self) -> Self:
+        try:
+            self._load()
+            self._reset()
+            self._enter_at_reset()
+            for address in (self._idle, self._fault):
+                self._set_breakpoint(address)
+            self._run()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        if self._running:
+            self._remote.interrupt()
+        with suppress(ToolError):
+            for address in sorted(self._breakpoints):
+                self._remote.ask(b"z1,%x,2" % address, patience=2.0)
+
+    def resume(self) -> None:
+        # As GDB itself does: a server need not step over a breakpoint on its own.
+        self._remote.demand(b"z1,%x,2" % self._idle, "remove a breakpoint")
+        self._remote.demand(b"s", "step")
+        self._set_breakpoint(self._idle)
+        self._run()
+
+    def _load(self) -> None:
+        origin, flash = self._image.origin, self._image.flash
+        self._reset()
+        if self._remote.read(origin, len(flash)) == flash:
+            return  # flash wears out
+        if sectors := _sectors(self._remote.document("memory-map"), origin, origin + len(flash)):
+            self._program(sectors)
+        else:
+            self._remote.write(origin, flash)
+        self._reset()  # which is when J-Link programs what it was given
+        if self._remote.read(origin, len(flash)) != flash:
+            raise ToolError(
+                "the board's flash does not hold the firmware after loading",
+                "Tell the GDB server which chip this is, and lift any write protection.",
+                key=_KEY,
+            )
+
+    def _program(self, sectors: list[tuple[int, int]]) -> None:
+        remote, image = self._remote, self._image
+        for start, size in sectors:
+            remote.demand(b"vFlashErase:%x,%x" % (start, size), "erase flash", FLASH_SECONDS)
+        for start in range(image.origin, image.origin + len(image.flash), remote.block):
+            request = b"vFlashWrite:%x:%s" % (start, escape(image.bytes_at(start, remote.block)))
+            remote.demand(request, "write flash", FLASH_SECONDS)
+        remote.demand(b"vFlashDone", "program flash", FLASH_SECONDS)
+
+    def _reset(self) -> None:
+        """The protocol has no reset, so servers differ. The firmware also starts without one."""
+        for command in (b"reset halt", b"reset"):
+            if not failed(self._remote.ask(b"qRcmd," + command.hex().encode(), FLASH_SECONDS / 5)):
+                return
+
+    def _enter_at_reset(self) -> None:
+        registers = {_SP: self._image.stack_top, _PC: self._image.reset_handler | 1}
+        if (
+            status := _status_register(self._remote.document("features", "target.xml"))
+        ) is not None:
+            registers = {status: _THUMB_STATE, **registers}
+        for number, value in registers.items():
+            request = b"P%x=%s" % (number, value.to_bytes(4, "little").hex().encode())
+            self._remote.demand(request, "set a register")
+
+    def _set_breakpoint(self, address: int) -> None:
+        self._remote.demand(b"Z1,%x,2" % address, "set a breakpoint")
+        self._breakpoints.add(address)
+
+    def _run(self) -> None:
+        self._running = True
+        try:
+            self._remote.demand(b"c", "run the core", self._patience)
+        except Silence:
+            raise ToolError(
+                f"the firmware hangs: it did not finish within {self._patience:g} s",
+                "Check the board's supply and the link to it, and that it is the recipe's target.",
+                key=_KEY,
+            ) from None
+        self._running = False
+        reply = self._remote.demand(b"p%x" % _PC, "read the program counter")
+        stopped = int.from_bytes(self._remote.unhex(reply), "little") & ~1
+        if stopped == self._idle:
+            return
+        what = f"stopped at {self._image.describe(stopped)}"
+        if stopped == self._fault:
+            what = f"faulted (CFSR {int.from_bytes(self.read(_FAULT_STATUS, 4), 'little'):#010x})"
+        raise ToolError(
+            f"on the board, the firmware {what}",
+            "Check the memories in target.yaml against the chip, and that no watchdog resets it.",
+            key=_KEY,
+        )
+
+
+def _sectors(memory_map: str, start: int, end: int) -> list[tuple[int, int]]:
+    """The erasable blocks that [start, end) touches. None where the server takes plain writes."""
+    sectors = []
+    for attributes, body in re.findall(r"(?s)<memory\s([^>]*[^/>])>(.*?)</memory>", memory_map):
+        region = dict(re.findall(r"""(\w+)\s*=\s*["']([^"']*)""", attributes))
+        blocks = re.search(r"blocksize.>\s*(0x[0-9a-fA-F]+|\d+)", body)
+        if region.get("type") == "flash" and blocks:
+            origin, size = int(region["start"], 0), int(blocks[1], 0)
+            every = range(origin, min(origin + int(region["length"], 0), end), size)
+            sectors += [(address, size) for address in every if address + size > start]
+    return sectors
+
+
+def _status_register(description: str) -> int | None:
+    """The number of xPSR, which differs from server to server."""
+    number = -1
+    for attributes in re.findall(r"<reg\s([^>]*)>", description):
+        given = re.search(r"""regnum\s*=\s*["'](\d+)""", attributes)
+        number = int(given[1]) if given else number + 1
+        if re.search(r"""(?i)name\s*=\s*["']xpsr["']""", attributes):
+            return number
+    return None

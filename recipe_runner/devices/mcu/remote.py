@@ -1,0 +1,168 @@
+"""A client of GDB's remote serial protocol: as much of it as loading and running firmware takes."""
+
+import re
+import socket
+import time
+from contextlib import suppress
+from typing import Self
+
+from recipe_runner.errors import ToolError
+
+REPLY_SECONDS = 15.0
+_RETRIES = 3
+_LONGEST_PACKET = 1 << 20
+_PACKET = re.compile(rb"\$([^#]*)#([0-9a-fA-F]{2})")
+_ERROR = re.compile(rb"E([0-9a-fA-F]{2}|\..*)", re.DOTALL)
+_CONSOLE = re.compile(rb"O((?:[0-9a-fA-F]{2})*)")
+_CHECK_LINK = "Check the probe, its cable and the board's power, and read the GDB server's log."
+
+
+class Silence(ToolError):
+    """The server did not answer in time."""
+
+
+def escape(data: bytes) -> bytes:
+    return re.sub(rb"[#$}*]", lambda found: bytes([0x7D, found[0][0] ^ 0x20]), data)
+
+
+def _expand(body: bytes) -> bytes:
+    """Undo run-length encoding, then escapes."""
+    result, position = bytearray(), 0
+    for run in re.finditer(rb"\*(.)", body, re.DOTALL):
+        result += body[position : run.start()]
+        result += result[-1:] * (run[1][0] - 29)
+        position = run.end()
+    whole = bytes(result + body[position:])
+    return re.sub(rb"(?s)}(.)", lambda found: bytes([found[1][0] ^ 0x20]), whole)
+
+
+class Remote:
+    def __init__(self, host: str, port: int, patience: float = REPLY_SECONDS) -> None:
+        self._where, self._patience = f"the GDB server at {host}:{port}", patience
+        self._received, self._sent = b"", b""
+        self.features = b""
+        self.block = 128
+        """The most bytes of memory that one packet carries."""
+        try:
+            self._socket = socket.create_connection((host, port), timeout=patience)
+        except OSError as error:
+            raise ToolError(
+                f"cannot reach {self._where}: {error.strerror or error}",
+                "Start it first, and so that it outlives a client: 'pyocd gdbserver --persist'.",
+                key="benchmark.device",
+            ) from None
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def __enter__(self) -> Self:
+        try:
+            self._transmit(b"+")
+            self.features = self.ask(b"qSupported:swbreak+;hwbreak+")
+            if size := re.search(rb"PacketSize=([0-9a-fA-F]+)", self.features):
+                self.block = min(max((int(size[1], 16) - 64) // 8 * 4, 32), 4096)
+            self.ask(b"?")
+        except ToolError:
+            self._socket.close()
+            raise
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._socket.close()
+
+    def ask(self, request: bytes, patience: float | None = None) -> bytes:
+        """The reply, past any console output. Empty if the server lacks the request."""
+        self._sent = b"$%s#%02x" % (request, sum(request) & 0xFF)
+        self._transmit(self._sent)
+        return self._reply(patience or self._patience)
+
+    def demand(self, request: bytes, doing: str, patience: float | None = None) -> bytes:
+        reply = self.ask(request, patience)
+        if failed(reply):
+            answer = reply.decode(errors="replace") or "not supported"
+            raise self._broken(f"could not {doing} ({answer})")
+        return reply
+
+    def interrupt(self) -> None:
+        """Halt a running core, as far as the link still allows."""
+        with suppress(ToolError):
+            self._transmit(b"\x03")
+            self._reply(min(self._patience, 2.0))
+
+    def read(self, address: int, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            at, count = address + len(data), min(self.block, size - len(data))
+            data += self.unhex(self.demand(b"m%x,%x" % (at, count), f"read memory at {at:#x}"))
+        return data
+
+    def write(self, address: int, data: bytes) -> None:
+        for start in range(0, len(data), self.block):
+            at, part = address + start, data[start : start + self.block]
+            request = b"M%x,%x:%s" % (at, len(part), part.hex().encode())
+            self.demand(request, f"write memory at {at:#x}")
+
+    def document(self, kind: str, name: str = "") -> str:
+        """One of the server's XML descriptions; empty if it has none."""
+        text = b""
+        while f"qXfer:{kind}:read+".encode() in self.features and len(text) < _LONGEST_PACKET:
+            reply = self.ask(f"qXfer:{kind}:read:{name}:{len(text):x},{self.block:x}".encode())
+            text += reply[1:] if reply[:1] in (b"m", b"l") else b""
+            if reply[:1] != b"m" or len(reply) == 1:
+                break
+        return text.decode(errors="replace")
+
+    def unhex(self, reply: bytes) -> bytes:
+        try:
+            return bytes.fromhex(reply.decode())
+        except ValueError:
+            raise self._broken(f"sent {reply[:40]!r} where data was due") from None
+
+    def _reply(self, patience: float) -> bytes:
+        deadline, resent = time.monotonic() + patience, 0
+        while resent <= _RETRIES and len(self._received) < _LONGEST_PACKET:
+            if self._received.lstrip(b"+").startswith(b"-"):
+                self._received, resent = self._received.lstrip(b"+")[1:], resent + 1
+                self._transmit(self._sent)
+            elif packet := _PACKET.search(self._received):
+                self._received = self._received[packet.end() :]
+                intact = sum(packet[1]) & 0xFF == int(packet[2], 16)
+                self._transmit(b"+" if intact else b"-")
+                resent += not intact
+                if intact and not _CONSOLE.fullmatch(body := _expand(packet[1])):
+                    return body
+            else:
+                self._receive(deadline, patience)
+        raise self._broken("keeps garbling its packets")
+
+    def _receive(self, deadline: float, patience: float) -> None:
+        try:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            self._socket.settimeout(left)
+            if hasattr(socket, "TCP_QUICKACK"):  # or a server that sends "+" apart waits 40 ms
+                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            data = self._socket.recv(65536)
+        except TimeoutError:
+            raise Silence(
+                f"{self._where} did not answer within {patience:g} s",
+                f"Another debugger may hold the board. {_CHECK_LINK}",
+                key="benchmark.device",
+            ) from None
+        except OSError:
+            data = b""
+        if not data:
+            raise self._broken("dropped the connection")
+        self._received += data
+
+    def _transmit(self, data: bytes) -> None:
+        try:
+            self._socket.settimeout(self._patience)
+            self._socket.sendall(data)
+        except OSError:
+            raise self._broken("dropped the connection") from None
+
+    def _broken(self, what: str) -> ToolError:
+        return ToolError(f"{self._where} {what}", _CHECK_LINK, key="benchmark.device")
+
+
+def failed(reply: bytes) -> bool:
+    return not reply or _ERROR.fullmatch(reply) is not None
