@@ -180,3 +180,21 @@ def test_chains_are_exact_under_every_plan(plan_name, seed, tmp_path):
 @pytest.mark.parametrize("plan_name", ["speed", "small"])
 def test_far_offsets_are_exact(plan_name, tmp_path):
     check(model(long_rows, 0, 1), plan_name, tmp_path)
+
+
+def bottleneck(b):
+    """A small image that grows wide and shrinks again, with a residual on the way."""
+    x = b.input((1, b.integer(30, 44), b.integer(8, 13), b.integer(1, 3)))
+    x = b.conv(x, b.integer(9, 16), (b.integer(1, 4), 3), activation="RELU")
+    for _ in range(2):
+        x = b.choice(residual, residual, depthwise, conv, pool)(b, x)
+    return b.conv(x, 2, (3, 3), stride=(b.integer(2, 4), 1))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_streaming_is_exact_and_saves_memory(seed, tmp_path):
+    graph = model(bottleneck, seed, 1)
+    run = c_runners.run_native if seed == 0 else c_runners.run_emulated
+    chosen = check(graph, "small" if seed % 3 == 2 else "ram", tmp_path, run)
+    assert any(layer.kernel.note.startswith("streams") for layer in chosen.layers)
+    assert chosen.arena_bytes < plan(graph, Core(), "compact").arena_bytes

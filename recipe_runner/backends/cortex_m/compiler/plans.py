@@ -1,12 +1,13 @@
 """The ways in which a graph can be compiled, from the fastest to the smallest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from recipe_runner.backends.cortex_m.compiler import library
 from recipe_runner.backends.cortex_m.compiler.arena import Arena, plan_arena
 from recipe_runner.backends.cortex_m.compiler.fast.registry import lower_fast
-from recipe_runner.backends.cortex_m.compiler.kernel import Core, Layer, Lowering, Style
+from recipe_runner.backends.cortex_m.compiler.fast.streaming import streamed
+from recipe_runner.backends.cortex_m.compiler.kernel import Core, Layer, Lowering, Site, Style
 from recipe_runner.backends.cortex_m.compiler.lowering import Lowered, Refusal, lower
 from recipe_runner.backends.cortex_m.compiler.symbols import Symbols
 from recipe_runner.backends.cortex_m.operators.registry import lower_plain
@@ -15,10 +16,12 @@ from recipe_runner.graphs.tflite.graph import Graph
 
 STYLES = {
     "speed": Style(),
-    "ram": Style(save_ram=True),
-    "flash": Style(save_flash=True),
-    "small": Style(save_ram=True, save_flash=True),
+    "compact": Style(save_ram=True),
+    "ram": Style(save_ram=True, stream=True),
+    "flash": Style(save_ram=True, save_flash=True),
+    "small": Style(save_ram=True, save_flash=True, stream=True),
 }
+_GOALS = ("speed", "ram", "flash")
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,22 @@ def refusals(graph: Graph, custom: Sequence[Lowering] = ()) -> list[Refusal]:
 
 
 def plans(graph: Graph, core: Core, custom: Sequence[Lowering] = ()) -> list[Plan]:
-    """Every plan, the fastest first. `custom` lowerings come before the built-in ones."""
-    return sorted((plan(graph, core, name, custom) for name in STYLES), key=lambda p: p.cycles)
+    """A plan for each goal, and those in between, the fastest first.
+
+    `custom` lowerings come before the built-in ones.
+    """
+    found = [plan(graph, core, name, custom) for name in _GOALS]
+    if len({len(each.layers) for each in found}) > 1:  # the others differ only in what they stream
+        found += [plan(graph, core, name, custom) for name in STYLES if name not in _GOALS]
+    return sorted(found, key=lambda each: each.cycles)
 
 
 def plan(graph: Graph, core: Core, name: str, custom: Sequence[Lowering] = ()) -> Plan:
     style = STYLES[name]
-    lowered = lower(graph, style, [*custom, lower_fast, lower_plain])
+    lowered = lower(graph, replace(style, stream=False), [*custom, lower_fast, lower_plain])
     _refuse(lowered.refusals)
+    if style.stream:
+        lowered = lowered._replace(layers=streamed(lowered.layers, Site(lowered.graph, style)))
     arena = plan_arena(lowered.graph, lowered.layers, scratch_first=False)
     if arena.nbytes > core.fast_ram_bytes > 0 and not style.save_ram:
         arena = plan_arena(lowered.graph, lowered.layers, scratch_first=True)

@@ -98,7 +98,7 @@ def fit_line(a: Scale, b: Scale, out: Scale, low: int, high: int) -> Line | None
 
 
 def _add_routine(line: Line, size: int, unroll: int) -> Assembled:
-    """routine(a, outputs, b). SMLAW keeps the top of a 32 x 16 product, so bytes go in times 256."""
+    """routine(a, outputs, b). SMLAW drops 16 bits of its product, so bytes go in times 256."""
     asm = Assembler()
     a, out, b = (Pointer(asm, value) for value in asm.arguments[:3])
     first, second, offset = map(asm.constant, (line.first, line.second, line.offset))

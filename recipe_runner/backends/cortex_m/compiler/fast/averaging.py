@@ -70,8 +70,9 @@ def as_average(node: Node) -> Average | None:
 def lower_average(node: Node, _: Site) -> Kernel | None:
     if (average := as_average(node)) is None:
         return None
+    call = f"rr_average(&average, in0, out0, {average.outer}, {average.count});"
     return Kernel(
-        body=f"{average.definition}rr_average(&average, in0, out0, {average.outer}, {average.count});",
+        body=average.definition + call,
         includes=("kernels/average.h",),
         overlaps=(Overlap(below=0),),
         cycles=2 * node.input(0).size + 30 * node.output.size,

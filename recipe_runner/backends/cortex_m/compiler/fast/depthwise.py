@@ -8,7 +8,7 @@ from recipe_runner.backends.cortex_m.compiler import c_text
 from recipe_runner.backends.cortex_m.compiler.fast import planes
 from recipe_runner.backends.cortex_m.compiler.fast.filtering import Filtering
 from recipe_runner.backends.cortex_m.compiler.fast.requantize import Filters
-from recipe_runner.backends.cortex_m.compiler.fast.stage import Stage, scratch_allowance
+from recipe_runner.backends.cortex_m.compiler.fast.stage import BAND, Stage, scratch_allowance
 from recipe_runner.backends.cortex_m.compiler.kernel import Kernel, Overlap, Site
 from recipe_runner.backends.cortex_m.compiler.placement import aligned
 from recipe_runner.graphs.tflite.graph import Array
@@ -99,7 +99,9 @@ def _plane_bytes(layer: Filtering, band: int) -> int:
 def _band(layer: Filtering, site: Site) -> int:
     """How many output rows come of one plane."""
     bands = range(layer.rows.out, 0, -1)
-    if site.style.save_ram and not site.style.stream:
+    if site.style.stream:
+        return min(BAND, layer.rows.out)
+    if site.style.save_ram:
 
         def nbytes(band: int) -> int:
             overlap = _overlap(layer, band)

@@ -1,4 +1,4 @@
-"""What the fast kernels share: budgets, and the form that lets them run a band of rows at a time."""
+"""What the fast kernels share: budgets, and a form in which they run a band of rows at a time."""
 
 from dataclasses import dataclass, replace
 
@@ -7,6 +7,10 @@ import numpy as np
 from recipe_runner.backends.cortex_m.compiler.kernel import Kernel, Site
 from recipe_runner.backends.cortex_m.compiler.window import Axis
 from recipe_runner.graphs.tflite.graph import Array, Node, Tensor
+
+
+BAND = 2
+"""The rows of a streamed layer's turn. With one, a 3 x 3 depthwise would read each row thrice."""
 
 
 @dataclass(frozen=True)
