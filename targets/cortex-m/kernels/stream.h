@@ -10,7 +10,7 @@ enum { RR_TURN_LAYER, RR_TURN_FIRST, RR_TURN_END, RR_TURN_KEEP, RR_TURN_SIZE };
 
 /* Move the rows that are still needed to the start of their buffer. `origin` is where row 0 would
  * have been, and the result is where it would be now. */
-RR_SHARED int8_t *rr_slide(int8_t *buffer, const int8_t *origin, int32_t row_bytes,
+RR_SHARED int8_t *rr_keep_rows(int8_t *buffer, const int8_t *origin, int32_t row_bytes,
                            const uint16_t *turn)
 {
     const int8_t *const from = rr_offset(origin, turn[RR_TURN_KEEP] * row_bytes);

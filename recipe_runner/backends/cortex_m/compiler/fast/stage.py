@@ -8,7 +8,6 @@ from recipe_runner.backends.cortex_m.compiler.kernel import Kernel, Site
 from recipe_runner.backends.cortex_m.compiler.window import Axis
 from recipe_runner.graphs.tflite.graph import Array, Node, Tensor
 
-
 BAND = 2
 """The rows of a streamed layer's turn. With one, a 3 x 3 depthwise would read each row thrice."""
 
