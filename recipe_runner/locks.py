@@ -41,7 +41,7 @@ def _take(descriptor: int, path: Path, shared: bool) -> bool:
 @contextmanager
 def exclusive(
     path: Path, stop: threading.Event, on_wait: Callable[[], None] = lambda: None
-) -> Iterator[None]:
+) -> Iterator[int]:
     """Hold a lock file, which exists only while it is held."""
     path.parent.mkdir(parents=True, exist_ok=True)
     waited = False
@@ -52,7 +52,7 @@ def exclusive(
         if stop.wait(POLL_SECONDS):
             raise CancelledError
     try:
-        yield
+        yield descriptor
     finally:
         path.unlink(missing_ok=True)
         os.close(descriptor)

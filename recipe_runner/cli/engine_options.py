@@ -13,24 +13,26 @@ from recipe_runner.engine.options import (
     usable_cores,
 )
 from recipe_runner.errors import InputError, did_you_mean
+from recipe_runner.figures import Unit
+from recipe_runner.recipe import units
 
-SIZES = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
-DURATIONS = {"s": 1, "min": 60, "h": 3600, "d": 86400}
+LEAST_MEMORY = 64 << 20
+LONGEST_STEP = 1000 * 3600
 
 
-def quantity(units: dict[str, int], example: str) -> Callable[[str], float]:
-    """The argparse type of a number with a unit."""
+def quantity(unit: Unit) -> Callable[[str], float]:
+    """The argparse type of a quantity, written as in a recipe."""
 
-    def parse(text: str) -> float:
-        number = text.rstrip("".join(units)).strip()
-        unit = text.strip().removeprefix(number).strip()
-        if unit not in units or not number.replace(".", "", 1).isdecimal():
-            raise argparse.ArgumentTypeError(
-                f"'{text}' is not like {example}; the units are {', '.join(units)}"
-            )
-        return float(number) * units[unit]
+    def read(text: str) -> float:
+        try:
+            value = units.parse(text, unit)
+        except ValueError:
+            value = -1
+        if value < 0:
+            raise argparse.ArgumentTypeError(f"'{text}' is not like '{units.EXAMPLES[unit]}'")
+        return value
 
-    return parse
+    return read
 
 
 def _count(text: str) -> int:
@@ -65,14 +67,14 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--step-timeout",
-        type=quantity(DURATIONS, "30min"),
+        type=quantity("second"),
         metavar="TIME",
         default=Limits.seconds,
         help="the time that one step may take (default: 4h)",
     )
     group.add_argument(
         "--step-memory",
-        type=quantity(SIZES, "8GiB"),
+        type=quantity("byte"),
         metavar="SIZE",
         default=Limits.memory,
         help="the memory that one container may take (default: 16GiB)",
@@ -97,9 +99,14 @@ def engine_options(arguments: argparse.Namespace) -> EngineOptions:
             "--cache-read-only needs a cache at a URL",
             "Name a shared folder as --cache file:///path/to/it.",
         )
+    if arguments.step_memory < LEAST_MEMORY or not 0 < arguments.step_timeout <= LONGEST_STEP:
+        raise InputError(
+            "--step-memory or --step-timeout is out of range",
+            "Give at least 64MiB, and between 1s and 1000h.",
+        )
     return EngineOptions(
         executor=arguments.executor,
-        cache=default_cache() if remote else local_cache(arguments.cache),
+        cache=local_cache(arguments.cache),
         remote_cache=remote,
         remote_read_only=arguments.cache_read_only,
         jobs=arguments.jobs,
@@ -109,4 +116,5 @@ def engine_options(arguments: argparse.Namespace) -> EngineOptions:
 
 
 def local_cache(named: str | None) -> Path:
-    return Path(named).expanduser() if named else default_cache()
+    """A cache at a URL stands behind the default folder."""
+    return Path(named).expanduser() if named and "://" not in named else default_cache()

@@ -5,7 +5,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -77,6 +77,8 @@ class Order:
     """One execution of a step."""
 
     task: Task
+    key: str
+    contained: bool
     work: Path
     """An empty folder. The executor leaves the worker's reply and files in it."""
     limits: Limits
@@ -105,7 +107,7 @@ class Order:
 class Ending:
     status: int
     image: str | None = None
-    renamed: Mapping[str, str] | None = None
+    renamed: Mapping[str, str] = field(default_factory=dict)
     """The user's path for each that the worker saw in its stead."""
 
 
@@ -131,15 +133,7 @@ def read_reply(order: Order, ending: Ending, log_file: Path) -> Reply:
         raise _crash(order, ending, log_file)
     reply = messages.decode(Reply, file.read_bytes())
     if reply.failure:
-        error = reply.failure.error()
-        for seen in sorted(renamed := ending.renamed or {}, key=len, reverse=True):
-            error.cause = error.cause.replace(seen, renamed[seen])
-            error.hint = error.hint.replace(seen, renamed[seen])
-            if error.place:
-                error.place = error.place._replace(
-                    file=error.place.file.replace(seen, renamed[seen])
-                )
-        raise error
+        raise reply.failure.renaming(ending.renamed).error()
     return reply
 
 

@@ -18,11 +18,13 @@ from recipe_runner.engine.executors import Executors
 from recipe_runner.engine.fingerprint import Fingerprint, input_digests
 from recipe_runner.engine.listener import Listener, Task
 from recipe_runner.engine.options import EngineOptions
+from recipe_runner.engine.remote_cache import RemoteCache
 from recipe_runner.engine.worker import messages
 from recipe_runner.errors import InputError, ToolError
 from recipe_runner.locks import CancelledError, exclusive
 from recipe_runner.step import StepResult
 
+NEVER_REUSED = "a measurement on a board is never reused"
 CONTAINED = "-contained"
 """Ends the name of an entry that was made in a container: no other serves a run that needs one."""
 
@@ -69,7 +71,10 @@ class Producer:
     ) -> None:
         self._options, self._cache, self._digests = options, cache, digests
         self._listener, self._stop = listener, stop
-        self._executors = Executors(options, listener, stop)
+        self._executors = Executors(options, cache, listener, stop)
+        self._remote = None
+        if options.remote_cache:
+            self._remote = RemoteCache(options.remote_cache, options.remote_read_only, listener)
         self._slots = threading.Semaphore(options.jobs)
 
     def close(self) -> None:
@@ -77,18 +82,34 @@ class Producer:
 
     def produce(self, demand: Demand) -> StepResult:
         task, began = demand.task, time.monotonic()
-        self._executors.check(demand.contained)
+        self._executors.check()
         if task.step.device:
-            return self._run(demand, "a measurement on a board is never reused")
-        entry, _ = self._find(demand)
+            measured, began = self._run(demand, NEVER_REUSED)
+            return demand.result(measured, time.monotonic() - began, NEVER_REUSED)
+        entry, why = self._find(demand)[0], ""
         if not entry:
             lock = self._cache.lock_file(demand.fingerprint.key)
             with exclusive(lock, self._stop, lambda: self._waits(task, "the same step")):
                 entry, damaged = self._find(demand)
-                if not entry:
+                if not (entry := entry or self._fetch(demand)):
                     why = "its cache entry was damaged" if damaged else self._why(demand)
-                    return self._run(demand, why)
-        return demand.result(entry, time.monotonic() - began)
+                    entry, began = self._run(demand, why)
+                    entry = self._cache.store(
+                        demand.entry_names[0 if entry.record.image else -1], entry
+                    )
+        seconds = time.monotonic() - began
+        if self._remote:
+            self._remote.offer(entry, replace=bool(why))
+        return demand.result(entry, seconds, why)
+
+    def _fetch(self, demand: Demand) -> Entry | None:
+        if not self._remote:
+            return None
+        for name in demand.entry_names:
+            folder = self._cache.scratch() / "entry"
+            if entry := self._remote.fetch(name, demand.fingerprint.key, folder):
+                return self._cache.store(name, entry)
+        return None
 
     def _waits(self, task: Task, what: str) -> None:
         self._listener.preparing(task, f"waiting for another run that is busy with {what}")
@@ -114,7 +135,8 @@ class Producer:
             return "the cache has no result of it from a container"
         return "its cache entry was removed"
 
-    def _run(self, demand: Demand, why: str) -> StepResult:
+    def _run(self, demand: Demand, why: str) -> tuple[Entry, float]:
+        """The new entry, and when its turn came."""
         task = demand.task
         executor = self._executors.prepared_for(task, demand.contained)
         with self._turn(task, executor):
@@ -122,10 +144,7 @@ class Producer:
                 raise CancelledError
             self._listener.started(task, executor.name, why)
             began = time.monotonic()
-            entry = self._execute(demand, executor)
-        if not task.step.device:
-            entry = self._cache.store(demand.entry_names[0 if entry.record.image else -1], entry)
-        return demand.result(entry, time.monotonic() - began, why)
+            return self._execute(demand, executor), began
 
     @contextmanager
     def _turn(self, task: Task, executor: Executor) -> Iterator[None]:
@@ -149,7 +168,8 @@ class Producer:
         scratch = self._cache.scratch()
         work, folder = scratch / "work", scratch / "entry"
         work.mkdir()
-        order = Order(task, work, self._options.limits, Output(task, self._listener), self._stop)
+        output = Output(task, self._listener)
+        order = Order(task, key, demand.contained, work, self._options.limits, output, self._stop)
         try:
             ending = executor.execute(order)
             reply = read_reply(order, ending, self._cache.log_file(key))

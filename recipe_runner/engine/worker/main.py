@@ -14,7 +14,9 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
+STATUS = "status"
 TIMED_OUT = 124
 SIGNALLED = 128
 GRACE_SECONDS = 2
@@ -29,7 +31,7 @@ def import_runner() -> None:
         spec.loader.exec_module(sys.modules[spec.name])
 
 
-def work(folder: Path) -> None:
+def work(folder: Path) -> NoReturn:
     os.setpgid(0, 0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -65,7 +67,14 @@ def supervise(child: int, seconds: float) -> int:
     return code if code >= 0 else SIGNALLED - code
 
 
+def main(folder: Path, seconds: float) -> None:
+    if not (child := os.fork()):
+        work(folder)
+    status = supervise(child, seconds)
+    with suppress(OSError):
+        (folder / STATUS).write_text(str(status))
+    os._exit(status)
+
+
 if __name__ == "__main__":
-    if child := os.fork():
-        os._exit(supervise(child, float(sys.argv[2])))
-    work(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), float(sys.argv[2]))

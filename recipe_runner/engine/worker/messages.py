@@ -1,6 +1,9 @@
 """What passes between the controller and a worker, through the files of the work folder."""
 
 import json
+import re
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -43,6 +46,16 @@ class Failure(BaseModel):
             key=error.key,
             place=error.place,
         )
+
+    def renaming(self, paths: Mapping[str, str]) -> "Failure":
+        """With the paths that the worker saw replaced by those that the user knows."""
+        if not paths:
+            return self
+        pattern = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
+        rename = partial(re.compile(pattern).sub, lambda match: paths[match[0]])
+        place = self.place and Place(rename(self.place.file), self.place.line)
+        update = {"cause": rename(self.cause), "hint": rename(self.hint), "place": place}
+        return self.model_copy(update=update)
 
     def error(self) -> RunnerError:
         kind = InputError if self.bad_input else ToolError

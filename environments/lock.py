@@ -1,0 +1,80 @@
+"""Writes every lock. A pin stays as it is until a requirement rules it out, or with --upgrade."""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from recipe_runner.toolchains import conda
+from recipe_runner.toolchains.catalog import (
+    DEFAULT_PYTHON,
+    FOLDER,
+    Toolchain,
+    all_toolchains,
+    read_pip_lock,
+)
+from recipe_runner.toolchains.provision import uv_command
+from recipe_runner.toolchains.site_settings import Site
+
+DEV = Toolchain(Path("environments/dev.in"))
+ANY_MACHINE = ["--universal", "--python-version", DEFAULT_PYTHON]
+INSTALLER = ["uv", "py-rattler"]
+
+
+def compile_lock(lock: Path, options: list[str], **lists: list[str]) -> None:
+    """`lists` holds the lines of files for uv: requirements, constraints or excludes."""
+    print(f"Locking {lock.name}", flush=True)
+    command = ["pip", "compile", "--quiet", "--generate-hashes", "--no-header", "--no-annotate"]
+    with tempfile.TemporaryDirectory() as folder:
+        for kind, lines in lists.items():
+            if lines:
+                Path(folder, kind).write_text("\n".join(lines))
+                command += [f"--{kind}"] * (kind != "requirements") + [f"{folder}/{kind}"]
+        subprocess.run(uv_command(*command, *options, "--output-file", lock), check=True)
+
+
+def lock_toolchain(toolchain: Toolchain, options: list[str], constraints: list[str]) -> None:
+    machine = ["--python-version", toolchain.python, "--python-platform", "x86_64-manylinux_2_28"]
+    compile_lock(
+        toolchain.lock,
+        [str(toolchain.source), *machine, *options],
+        constraints=constraints,
+        excludes=toolchain.directive("exclude"),
+    )
+
+
+def lock_conda(toolchain: Toolchain, upgrade: bool) -> None:
+    specs = [f"python {toolchain.python}.*", *toolchain.directive("conda")]
+    header, lock = f"# conda-forge: {', '.join(specs)}\n", toolchain.conda_lock
+    if upgrade or not lock.exists() or not lock.read_text().startswith(header):
+        print(f"Locking {lock.name}", flush=True)
+        lock.write_text(header + "".join(f"{pin}\n" for pin in conda.resolve(specs)))
+
+
+def main(upgrade: bool) -> None:
+    os.environ.update(Site.read().environment())
+    options = ["--upgrade"] * upgrade
+    lock_toolchain(DEV, ["pyproject.toml", "--all-extras", "--group", "dev", *options], [])
+    # What the tests run with is what users get.
+    tested = [f"{name}=={version}" for name, version in read_pip_lock(DEV.lock).items()]
+    controller = DEV.lock.with_name("controller.txt")
+    compile_lock(controller, ["pyproject.toml", *ANY_MACHINE, *options], constraints=tested)
+    compile_lock(
+        controller.with_name("controller-extras.txt"),
+        ["pyproject.toml", "--all-extras", *ANY_MACHINE, *options],
+        constraints=tested,
+    )
+    installer = FOLDER / "locks" / "installer.txt"
+    compile_lock(installer, [*ANY_MACHINE, *options], requirements=INSTALLER, constraints=tested)
+    for toolchain in all_toolchains():
+        in_dev = f"/{toolchain.source.name}\n" in DEV.source.read_text()
+        lock_toolchain(toolchain, options, tested if in_dev else [])
+    for toolchain in {it.conda_lock: it for it in all_toolchains()}.values():
+        lock_conda(toolchain, upgrade)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--upgrade", action="store_true")
+    main(parser.parse_args().upgrade)

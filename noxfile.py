@@ -1,0 +1,143 @@
+"""One command for each job, with the set-up done. It needs only `pip install nox`."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+import nox
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENTS = ROOT / "environments"
+LOCKS = ENVIRONMENTS / "locks"
+BROKEN_TOOL = 4
+MAIN = "import sys; from recipe_runner.cli.main import main; sys.exit(main())"
+
+# The sessions share a few environments, which `_environment` makes once for each lock.
+nox.options.default_venv_backend = "none"
+os.environ.setdefault("DATA", str(ROOT.parent / "shared" / "data"))
+
+
+@nox.session(default=False)
+def deploy(session: nox.Session) -> None:
+    """Run recipes: nox -s deploy -- RECIPE... [options]"""
+    _become_runner(session, "deploy")
+
+
+@nox.session(default=False)
+def cli(session: nox.Session) -> None:
+    """Run any other command: nox -s cli -- verify BUNDLE --key PUBLIC_KEY"""
+    _become_runner(session)
+
+
+@nox.session(default=False)
+def images(session: nox.Session) -> None:
+    """Build container images: nox -s images -- [TOOLCHAIN...] [--base IMAGE]"""
+    _become_runner(session, "images")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Lint, check the types and test. With arguments, run only pytest, and pass them on."""
+    tools = _development(session)
+    if not session.posargs:
+        session.run(tools / "ruff", "check", ".")
+        session.run(tools / "ruff", "format", "--check", ".")
+        session.run(tools / "mypy")
+    workers = ["--numprocesses", "2", "--dist", "loadgroup"]
+    session.run(tools / "pytest", *workers, *session.posargs)
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Run benchmarks/NAME.py: nox -s bench -- [NAME] [arguments]"""
+    name, *arguments = session.posargs or ["peer"]
+    names = sorted(script.stem for script in (ROOT / "benchmarks").glob("[!_]*.py"))
+    if name not in names:
+        session.error(f"There is no benchmark '{name}'. Choose from: {', '.join(names)}.")
+    session.run(_development(session) / "python", f"benchmarks/{name}.py", *arguments)
+
+
+@nox.session(default=False)
+def lock(session: nox.Session) -> None:
+    """Bring the locks up to date with the requirements: nox -s lock -- [--upgrade]"""
+    session.run(_controller(session), ENVIRONMENTS / "lock.py", *session.posargs)
+
+
+def _become_runner(session: nox.Session, *command: str) -> NoReturn:
+    """Replace nox, which would turn every exit code into 1 and come between signals and the run."""
+    given = [
+        *session.posargs,
+        *(os.environ.get(f"RECIPE_RUNNER_{it}", "") for it in ("EXECUTOR", "CACHE")),
+    ]
+    needs_extras = any("://" in word or word.split("=")[-1] == "dask" for word in given)
+    python = _controller(session, "controller-extras" if needs_extras else "controller")
+    os.chdir(session.invoked_from)
+    os.execv(python, [str(python), "-P", "-c", MAIN, *command, *session.posargs])
+
+
+def _controller(session: nox.Session, name: str = "controller") -> Path:
+    def make(prefix: Path) -> None:
+        _set_up(sys.executable, "-m", "virtualenv", "--quiet", "--no-periodic-update", prefix)
+        _set_up(
+            *(prefix / "bin" / "python", "-m", "pip", "install", "--quiet", "--require-hashes"),
+            *("--disable-pip-version-check", "--no-deps", "--requirement", LOCKS / f"{name}.txt"),
+        )
+        _link_checkout(prefix)
+
+    if sys.version_info < (3, 11):  # noqa: UP036 - nox runs on older ones
+        _give_up("recipe-runner needs Python 3.11 or later. Install nox with one.")
+    return _environment(session, name, make) / "python"
+
+
+def _development(session: nox.Session) -> Path:
+    """The folder of programs of the environment for tests and benchmarks, now first on PATH."""
+
+    def make(prefix: Path) -> None:
+        provision = "recipe_runner.toolchains.provision"
+        _set_up(_controller(session), "-m", provision, ENVIRONMENTS / "dev.in", prefix)
+        _set_up(
+            *(prefix / "bin" / "uv", "pip", "install", "--quiet", "--offline", "--no-deps"),
+            *("--python", prefix / "bin" / "python", "--no-build-isolation", "--editable", ROOT),
+        )
+
+    tools = _environment(session, "dev", make)
+    os.environ["PATH"] = f"{tools}{os.pathsep}{os.environ['PATH']}"
+    return tools
+
+
+def _environment(session: nox.Session, name: str, make: Callable[[Path], None]) -> Path:
+
+    prefix = ROOT / ".nox" / name
+    stamp = prefix / "made-from"
+    wanted = hashlib.sha256((LOCKS / f"{name}.txt").read_bytes() + bytes(ROOT)).hexdigest()
+    prefix.parent.mkdir(exist_ok=True)
+    with prefix.with_suffix(".lock").open("w") as lock_file:
+        fcntl.flock(lock_file, fcntl.LOCK_EX)
+        intact = stamp.exists() and (prefix / "bin" / "python").exists()
+        if not intact or stamp.read_text() != wanted:
+            session.log(f"Setting up the {name} environment. This happens once.")
+            shutil.rmtree(prefix, ignore_errors=True)
+            make(prefix)
+            stamp.write_text(wanted)
+    return prefix / "bin"
+
+
+def _link_checkout(prefix: Path) -> None:
+    for packages in prefix.glob("lib/python*/site-packages"):
+        (packages / "checkout.pth").write_text(f"{ROOT}\n")
+
+
+def _set_up(*command: "str | Path") -> None:
+    if subprocess.run(command, stdout=sys.stderr, check=False).returncode != 0:
+        _give_up("The set-up failed, as said above. Check the network and pip's settings.")
+
+
+def _give_up(message: str) -> NoReturn:
+    print(message, file=sys.stderr, flush=True)
+    os._exit(BROKEN_TOOL)

@@ -1,0 +1,21 @@
+"""`doctor`"""
+
+import argparse
+import os
+
+from recipe_runner.cli.engine_options import local_cache
+from recipe_runner.engine.health import examine
+from recipe_runner.errors import ExitCode
+from recipe_runner.report import terminal
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "It exits 4 if something is missing that would stop a run."
+    parser.add_argument("--cache", metavar="DIR", default=os.environ.get("RECIPE_RUNNER_CACHE"))
+
+
+def run(arguments: argparse.Namespace) -> ExitCode:
+    checks = list(examine(local_cache(arguments.cache)))
+    terminal.table(terminal.open_console(), [("what", "state", "detail"), *checks])
+    missing = any(check.state == "missing" for check in checks)
+    return ExitCode.BROKEN_TOOL if missing else ExitCode.PASSED

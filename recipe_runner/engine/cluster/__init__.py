@@ -1,0 +1,1 @@
+"""Steps on a Dask cluster, whose machines need share no disk with the controller."""

@@ -1,0 +1,1 @@
+"""Steps in Docker containers, and the images for them."""

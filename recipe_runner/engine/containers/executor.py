@@ -1,0 +1,166 @@
+"""Runs a worker in a container that can do nothing but compute and write to its own folder."""
+
+import os
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from docker.types import LogConfig, Mount
+from docker.utils.socket import frames_iter
+
+from recipe_runner.engine.cache import remove
+from recipe_runner.engine.containers import mounts
+from recipe_runner.engine.containers.client import ENGINE_ERRORS, connect, trying_to
+from recipe_runner.engine.containers.images import Images
+from recipe_runner.engine.executor import Ending, Order, sealed_environment, worker_arguments
+from recipe_runner.engine.listener import Listener, Task
+from recipe_runner.engine.options import Limits
+from recipe_runner.engine.relocation import Relocation
+from recipe_runner.engine.worker import main, messages
+from recipe_runner.errors import ToolError
+from recipe_runner.toolchains.catalog import find_toolchain
+
+LABEL = "recipe-runner.work"
+PYTHON = "/opt/toolchain/bin/python"
+PATH = "/opt/toolchain/bin:/usr/local/bin:/usr/bin:/bin"
+POLL_SECONDS = 0.1
+ABANDONED_SECONDS = 60
+
+
+class DockerExecutor:
+    name = "docker"
+
+    def __init__(self, listener: Listener, stop: threading.Event) -> None:
+        self._listener, self._stop = listener, stop
+        self._client = connect()
+        self._api = self._client.api
+        self.images = Images(self._client, stop)
+        self._ids: dict[str, str] = {}
+        with trying_to("describe itself"):
+            rootless = "name=rootless" in (self._api.info().get("SecurityOptions") or [])
+            self._sweep()
+        # A rootless engine's root is the caller.
+        self._user = "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+        self._groups = [] if rootless else [str(group) for group in os.getgroups()]
+
+    def prepare(self, task: Task) -> None:
+        toolchain = find_toolchain(task.step.toolchain)
+        if toolchain.name in self._ids:
+            return
+        if not (image := self.images.find(toolchain)):
+            self._listener.preparing(task, f"building the {toolchain.name} image")
+            image = self.images.ensure(toolchain, lambda line: self._listener.log(task, line))
+        self._ids[toolchain.name] = image
+
+    def try_out(self, task: Task, folder: Path, limits: Limits) -> None:
+        """An engine may answer and yet not see this machine's files, or not start a container."""
+        with tempfile.TemporaryDirectory(dir=folder) as name:
+            work = Path(name)
+            (work / messages.TEMPORARY).mkdir()
+            proof = f"open('{mounts.SCRIPT}'); open('{mounts.WORK}/proof', 'w')"
+            image = self._ids[task.step.toolchain]
+            self._run(image, ["-S", "-c", proof], work, [], limits, lambda _: None)
+            if not (work / "proof").exists():
+                raise ToolError("Docker's containers cannot use this machine's files")
+
+    def execute(self, order: Order) -> Ending:
+        image, staging = self._ids[order.task.step.toolchain], order.work.with_name("inputs")
+        arguments = worker_arguments(mounts.SCRIPT, mounts.WORK, order.limits)
+        relocation = Relocation(order.request())
+        order.lay_out(relocation.request)
+        try:
+            inputs = mounts.input_mounts(relocation, staging)
+            self._run(image, arguments, order.work, inputs, order.limits, order.output.feed)
+        finally:
+            remove(staging)
+        return Ending(_status(order.work), image, relocation.renamed)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _run(
+        self,
+        image: str,
+        arguments: list[str],
+        work: Path,
+        inputs: list[Mount],
+        limits: Limits,
+        feed: Callable[[bytes], None],
+    ) -> None:
+        ended = threading.Event()
+        with trying_to("run a container"):
+            container = self._create(image, arguments, work, inputs, limits)
+            try:
+                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+                with closing(self._api.attach_socket(container, streams)) as connection:
+                    self._api.start(container)
+                    threading.Thread(
+                        target=self._watch, args=(container, ended), daemon=True
+                    ).start()
+                    for _, data in frames_iter(connection, tty=False):
+                        feed(data)
+            finally:
+                ended.set()
+                self._remove(container)
+
+    def _create(
+        self, image: str, arguments: list[str], work: Path, inputs: list[Mount], limits: Limits
+    ) -> str:
+        confinement = self._api.create_host_config(
+            network_mode="none",
+            read_only=True,
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            group_add=self._groups,
+            mem_limit=limits.memory,
+            memswap_limit=limits.memory,
+            pids_limit=limits.processes,
+            mounts=[*mounts.fixed_mounts(work), *inputs],
+            log_config=LogConfig(type="none"),
+            auto_remove=True,
+        )
+        created = self._api.create_container(
+            image,
+            entrypoint=[PYTHON],
+            command=arguments,
+            user=self._user,
+            hostname="worker",
+            environment=sealed_environment(mounts.TEMPORARY) | {"PATH": PATH},
+            use_config_proxy=False,
+            labels={LABEL: str(work)},
+            stdin_open=True,  # It closes with the connection, and the worker then ends itself.
+            host_config=confinement,
+        )
+        return str(created["Id"])
+
+    def _watch(self, container: str, ended: threading.Event) -> None:
+        while not ended.wait(POLL_SECONDS):
+            if self._stop.is_set():
+                self._remove(container)
+                return
+
+    def _remove(self, container: str) -> None:
+        """Returns once it is gone, whether at this request or by the engine's own."""
+        with suppress(*ENGINE_ERRORS):
+            self._api.remove_container(container, force=True)
+            return
+        with suppress(*ENGINE_ERRORS):
+            self._api.wait(container, timeout=30, condition="removed")
+
+    def _sweep(self) -> None:
+        """A run that was killed between making a container and starting it leaves that behind."""
+        for found in self._api.containers(all=True, filters={"label": LABEL, "status": "created"}):
+            if time.time() - found["Created"] > ABANDONED_SECONDS:
+                self._remove(found["Id"])
+
+
+def _status(work: Path) -> int:
+    """The engine forgets a container's status as it removes it, so the worker writes it down."""
+    try:
+        return int((work / main.STATUS).read_bytes()[:3])
+    except (OSError, ValueError):
+        return main.SIGNALLED + signal.SIGKILL
