@@ -10,6 +10,7 @@ from recipe_runner.errors import InputError
 from recipe_runner.recipe.sections.preprocess import Image
 
 LUMA = np.array([0.299, 0.587, 0.114])
+ONE = 2048
 
 
 def read_image(path: Path) -> Array:
@@ -82,8 +83,7 @@ def _resize(pixels: Array, height: int, width: int, method: str) -> Array:
     if pixels.shape[:2] == (height, width):
         return pixels
     if method == "bilinear":
-        resized = _interpolate(_interpolate(pixels, height, axis=0), width, axis=1)
-        return np.floor(resized + 0.5) if pixels.dtype == np.uint8 else resized
+        return _bilinear(pixels, height, width)
     from PIL import Image as Pillow
 
     kernel = Pillow.Resampling["BILINEAR" if method == "antialias" else method.upper()]
@@ -92,11 +92,22 @@ def _resize(pixels: Array, height: int, width: int, method: str) -> Array:
     return np.dstack([np.asarray(picture) for picture in pictures])
 
 
-def _interpolate(pixels: Array, length: int, axis: int) -> Array:
-    """Between the two nearest pixels, with no smoothing first, which Pillow cannot do."""
-    last = pixels.shape[axis] - 1
-    centers = np.clip((np.arange(length) + 0.5) * (last + 1) / length - 0.5, 0, last)
-    before = centers.astype(int)
-    share = (centers - before).reshape([-1 if n == axis else 1 for n in range(3)])
-    after = np.minimum(before + 1, last)
-    return np.asarray(pixels.take(before, axis) * (1 - share) + pixels.take(after, axis) * share)
+def _bilinear(pixels: Array, height: int, width: int) -> Array:
+    """Between the nearest pixels, with no smoothing first, which Pillow cannot do."""
+    above, below, down = _neighbors(pixels.shape[0], height)
+    left, right, across = _neighbors(pixels.shape[1], width)
+    down, across = down[:, None, None], across[:, None]
+    if pixels.dtype != np.uint8:
+        rows = pixels[:, left] * (1 - across) + pixels[:, right] * across
+        return np.asarray(rows[above] * (1 - down) + rows[below] * down)
+    # OpenCV has weights of 11 bits and drops low bits on the way, which shows in a detector's mAP.
+    down, across = (np.rint(share * ONE).astype(np.int32) for share in (down, across))
+    rows = (pixels[:, left] * (ONE - across) + pixels[:, right] * across) >> 4
+    return np.asarray(((rows[above] * (ONE - down) >> 16) + (rows[below] * down >> 16) + 2) >> 2)
+
+
+def _neighbors(old: int, new: int) -> tuple[Array, Array, Array]:
+    """For each new pixel, the old ones on either side of its centre, and the second one's share."""
+    centers = (np.arange(new) + 0.5) * old / new - 0.5
+    before = np.floor(centers).astype(int)
+    return np.maximum(before, 0), np.minimum(before + 1, old - 1), centers - before

@@ -138,9 +138,15 @@ class Image(Normalize):
     """The gray of a letterbox."""
     order: Literal["rgb", "bgr", "gray"] = "rgb"
     """The channels."""
-    resize: Literal["bilinear", "antialias", "bicubic", "nearest"] = "bilinear"
-    """`bilinear` is that of OpenCV and TensorFlow. `antialias` is Pillow's bilinear, which
-    torchvision uses, and `bicubic` is Pillow's too."""
+    resize: Literal["bilinear", "antialias", "bicubic", "nearest"] = "antialias"
+    """`antialias` is Pillow's bilinear, which smooths as it shrinks. `bilinear` is OpenCV's, which
+    does not; detectors are trained with it, so it is the default with `fit: letterbox`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _resize_as_detectors_do(cls, value: Any) -> Any:
+        letterbox = isinstance(value, dict) and str(value.get("fit")).lower() == "letterbox"
+        return {"resize": "bilinear", **value} if letterbox else value
 
 
 class PreprocessStep(Section):
