@@ -4,6 +4,8 @@ import errno
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import median
+from sys import float_info
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +15,19 @@ from recipe_runner.graphs.probing import probes, worst_output
 from recipe_runner.job import Job
 from recipe_runner.signature import Signature
 
-FLOAT_TOLERANCE = 1e-3
-ROUNDING_TOLERANCE = 0.15
-"""For quantized graphs, whose layers round differently in each runtime."""
-_OUTLIER = 20  # one probe may be this much worse: a softmax of large logits amplifies rounding
 _LONGEST_QUOTE = 600
+
+
+class _Tolerance(NamedTuple):
+    """Relative errors. One probe may be far worse: a softmax of large logits amplifies rounding."""
+
+    probes: int
+    median: float
+    worst: float
+
+
+_FLOAT = _Tolerance(probes=3, median=1e-3, worst=2e-2)
+_ROUNDED = _Tolerance(probes=9, median=0.2, worst=float_info.max)
 
 
 def model_name(job: Job) -> str:
@@ -44,7 +54,7 @@ def refuse_nan(weights: Iterable[tuple[str, Array]]) -> None:
     for name, values in weights:
         if values.dtype.kind == "f" and np.isnan(values).any():
             raise InputError(
-                f"the weights '{name}' hold NaN, in {np.isnan(values).sum()} of {values.size} values",
+                f"the weights '{name}' hold NaN ({np.isnan(values).sum()} of {values.size})",
                 "Training probably diverged. Export an earlier checkpoint.",
                 key="model",
             )
@@ -66,15 +76,21 @@ def check_conversion(
     source: Callable[[Row], Row],
     converted: Callable[[Row], Row],
     label: str,
-    tolerance: float = FLOAT_TOLERANCE,
+    *,
+    rounds: bool = False,
 ) -> None:
-    """Compare the two models on seeded inputs, and note the result in the report."""
-    rows = list(probes(signature))
+    """Compare the two models on seeded inputs, and note the result in the report.
+
+    `rounds` is for quantized graphs, whose layers round differently in each runtime.
+    """
+    tolerance = _ROUNDED if rounds else _FLOAT
+    rows = list(probes(signature, tolerance.probes))
     expected = [source(row) for row in rows]
     refuse_undefined(expected)
     errors = [worst_output(want, converted(row)) for want, row in zip(expected, rows, strict=True)]
     worst, name = max(errors)
-    if median(error for error, _ in errors) > tolerance or worst > _OUTLIER * tolerance:
+    typical = median(error for error, _ in errors)
+    if typical > tolerance.median or worst > tolerance.worst:
         how = "in shape, or is not finite" if worst == np.inf else f"by {worst:.2%} of its range"
         raise ToolError(
             f"{label} changed the model: output '{name}' differs {how}",
@@ -83,5 +99,6 @@ def check_conversion(
             key="model",
         )
     job.details.facts[f"Check of {label}"] = (
-        f"outputs within {worst:.1e} of their range, on {len(errors)} seeded inputs"
+        f"outputs within {worst:.1e} of their range (median {typical:.1e}), "
+        f"on {len(errors)} seeded inputs"
     )

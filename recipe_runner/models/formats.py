@@ -21,7 +21,8 @@ TITLES: dict[Kind, str] = {
 FETCH_AGAIN = "Export or download the model again."
 _FORMATS = "Give a Keras, SavedModel, ONNX, .pt2 or .tflite model."
 _EXPORT = "Export it with torch.export.save(torch.export.export(model, inputs), 'model.pt2')."
-_PICKLE = "is a Python pickle, which is never loaded, because loading one runs its code"
+SAVE_AGAIN = "Export it again with PyTorch 2.9 or later, from plain tensors, or as ONNX."
+_PICKLE = "a Python pickle, which is never loaded, because loading one runs its code"
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _SUFFIXES = (".tflite", ".onnx", ".keras", ".h5", ".pt2")
 
@@ -94,10 +95,12 @@ def _file_kind(path: Path) -> Kind:
 
 def _archive_kind(members: list[str]) -> Kind:
     names = {PurePosixPath(member).name for member in members}
-    if "archive_format" in names or "serialized_exported_program.json" in names:
+    if "serialized_exported_program.json" in names:
+        raise _Unusable(f"is an early .pt2, whose weights are {_PICKLE}", SAVE_AGAIN)
+    if "archive_format" in names:
         return "pt2"
     if "data.pkl" in names:
-        raise _Unusable(_PICKLE, _EXPORT)
+        raise _Unusable(f"is {_PICKLE}", _EXPORT)
     if "config.json" in members and "metadata.json" in members:
         return "keras"
     if names.intersection(_SAVED_MODEL_FILES):
@@ -113,7 +116,7 @@ def _refuse_impostors(head: bytes) -> None:
     if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
         raise _Unusable("is a web page, not a model", "Download the raw file instead.")
     if head[0] == 0x80 and head[1:2] in b"\x02\x03\x04\x05":
-        raise _Unusable(_PICKLE, _EXPORT)
+        raise _Unusable(f"is {_PICKLE}", _EXPORT)
     if head[8:10] == b'{"':
         raise _Unusable("is a safetensors file, which holds weights but no graph", _EXPORT)
     if head.startswith(b"\n") and b"Placeholder" in head:

@@ -15,7 +15,6 @@ from recipe_runner.graphs.onnx.runner import OnnxRunner
 from recipe_runner.graphs.probing import probes
 from recipe_runner.job import Job
 from recipe_runner.models.checks import (
-    FLOAT_TOLERANCE,
     blaming_the_model,
     check_conversion,
     model_name,
@@ -51,7 +50,8 @@ def finish(
     job: Job,
     model: onnx.ModelProto,
     source: Callable[[Row], Row],
-    tolerance: float = FLOAT_TOLERANCE,
+    *,
+    rounds: bool = False,
 ) -> Converted:
     """Write a model that has static inputs in the form that later stages count on: one file, static
     outputs, named nodes, no functions. Check it against its source."""
@@ -64,7 +64,9 @@ def finish(
     for output in model.graph.output:
         _set_shape(output, first[output.name].shape)
     signature = signature_of(model)
-    check_conversion(job, signature, source, converted, "the conversion to static ONNX", tolerance)
+    check_conversion(
+        job, signature, source, converted, "the conversion to static ONNX", rounds=rounds
+    )
     (job.out / "model.onnx").write_bytes(model.SerializeToString(deterministic=True))
     return Converted(signature=signature, precision=precision_of(model))
 

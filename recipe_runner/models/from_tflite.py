@@ -20,7 +20,6 @@ from recipe_runner.graphs.tflite.signed import to_signed
 from recipe_runner.graphs.tflite.static import settle_shapes
 from recipe_runner.job import Job
 from recipe_runner.models.checks import (
-    ROUNDING_TOLERANCE,
     check_conversion,
     model_name,
     refuse_nan,
@@ -38,7 +37,7 @@ def to_tflite(job: Job) -> Converted:
         to_signed(graph)
         signed = LiteRT(_before_postprocessing(graph), "builtin")
         label = "the conversion from uint8 to int8"
-        check_conversion(job, source.signature, source.run, signed.run, label, ROUNDING_TOLERANCE)
+        check_conversion(job, source.signature, source.run, signed.run, label, rounds=True)
         return save(job, graph)
     converted = save(job, graph)
     # With a custom operator, only the target can say whether the model runs.

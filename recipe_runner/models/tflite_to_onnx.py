@@ -21,7 +21,6 @@ from recipe_runner.graphs.tflite.runner import LiteRT
 from recipe_runner.graphs.tflite.signed import to_signed
 from recipe_runner.job import Job
 from recipe_runner.models import from_onnx, from_tflite
-from recipe_runner.models.checks import FLOAT_TOLERANCE, ROUNDING_TOLERANCE
 from recipe_runner.models.settings import Converted
 from recipe_runner.models.tensorflow.onnx_export import export_tflite, refuse_state
 
@@ -45,8 +44,7 @@ def to_onnx(job: Job) -> Converted:
         path = Path(scratch, "model.tflite")
         flatbuffer.write(graph, path)
         model = export_tflite(path, list(named_inputs(graph)), list(named_outputs(graph)))
-    tolerance = FLOAT_TOLERANCE if precision in ("fp32", "fp16") else ROUNDING_TOLERANCE
-    return from_onnx.finish(job, model, source.run, tolerance)
+    return from_onnx.finish(job, model, source.run, rounds=precision not in ("fp32", "fp16"))
 
 
 def _give_float_edges(graph: Graph) -> None:

@@ -1,4 +1,4 @@
-"""The pass that is not exact: it silences weak filters, whose channels the exact pass then removes."""
+"""The pass that is not exact: it silences weak filters, for the exact pass to remove."""
 
 from dataclasses import replace
 

@@ -39,7 +39,7 @@ def slim(run: Run, model: Model, oracle: Oracle = "litert", cycles: str | None =
 
 
 def prune(run: Run, model: Model) -> Model:
-    """The pass that is not exact, if the recipe asks for it. It gives a float model, to quantize."""
+    """The pass that is not exact, if the recipe asks for it. It gives a float model."""
     if not run.recipe.slim.prune_below:
         return model
     key = "slim.prune_below"

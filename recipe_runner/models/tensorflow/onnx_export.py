@@ -7,6 +7,7 @@ import onnx
 
 from recipe_runner.errors import InputError
 from recipe_runner.models.checks import blaming_the_model
+from recipe_runner.models.onnx_names import rename_edges
 from recipe_runner.models.tensorflow.function import Function
 from recipe_runner.models.tensorflow.library import tf
 
@@ -46,24 +47,9 @@ def refuse_state() -> None:
 def _named(
     model: onnx.ModelProto, inputs: Sequence[str], outputs: Sequence[str]
 ) -> onnx.ModelProto:
-    """Give the edges their names back, in order, and move aside any tensor that has one of them."""
     graph = model.graph
     if missing := sorted({node.op_type for node in graph.node if not onnx.defs.has(node.op_type)}):
         raise InputError(f"ONNX has no operator for {', '.join(missing)}", _CUT, key="model")
-    names = {name: f"{name}/inner" for name in (*inputs, *outputs)}
-    edges = (value.name for value in (*graph.input, *graph.output))
-    names.update(zip(edges, (*inputs, *outputs), strict=True))
-    _rename(graph, names)
+    rename_edges(graph, inputs, outputs)
     graph.doc_string = ""  # it holds the path of a temporary file
     return model
-
-
-def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
-    for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
-        value.name = names.get(value.name, value.name)
-    for node in graph.node:
-        node.input[:] = [names.get(name, name) for name in node.input]
-        node.output[:] = [names.get(name, name) for name in node.output]
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _rename(attribute.g, names)

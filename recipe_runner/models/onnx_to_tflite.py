@@ -1,0 +1,129 @@
+"""Takes static ONNX to TFLite through onnx2tf, and back to the source's names and layouts."""
+
+import io
+import tempfile
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx2tf
+import onnxsim
+from onnx import helper
+
+from recipe_runner.arrays import Array
+from recipe_runner.graphs.onnx.index import GraphIndex, signature_of
+from recipe_runner.graphs.onnx.runner import OnnxRunner
+from recipe_runner.graphs.tflite import flatbuffer
+from recipe_runner.graphs.tflite.dense import prefer_dense
+from recipe_runner.graphs.tflite.edges import name_edges
+from recipe_runner.graphs.tflite.editing import remove_dead, reshape_node
+from recipe_runner.graphs.tflite.graph import Graph, Tensor
+from recipe_runner.graphs.tflite.integer import fuse_quantization
+from recipe_runner.graphs.tflite.passes.activations import fold_activations
+from recipe_runner.graphs.tflite.passes.constants import fold_constants
+from recipe_runner.graphs.tflite.passes.pads import fold_pads
+from recipe_runner.graphs.tflite.passes.reshapes import drop_no_ops
+from recipe_runner.graphs.tflite.passes.transposes import cancel_transposes
+from recipe_runner.graphs.tflite.runner import LiteRT
+from recipe_runner.graphs.tflite.static import settle_shapes
+from recipe_runner.graphs.tflite.versions import update_versions
+from recipe_runner.job import Job
+from recipe_runner.models import from_tflite
+from recipe_runner.models.checks import blaming_the_model, check_conversion
+from recipe_runner.models.from_onnx import precision_of
+from recipe_runner.models.onnx_names import rename_edges
+from recipe_runner.models.settings import Converted
+from recipe_runner.signature import Signature
+
+
+def to_tflite(job: Job) -> Converted:
+    model = onnx.load(job.inputs["model"], "protobuf")
+    signature, precision, scales = signature_of(model), precision_of(model), _weight_scales(model)
+    hint = "Cut that part off with model.outputs, or choose a target that runs ONNX."
+    with blaming_the_model("the model does not convert to TFLite", hint):
+        graph = _run_onnx2tf(_with_plain_edges(model))
+    _restore_edges(graph, signature)
+    settle_shapes(graph, [spec.shape for spec in signature.inputs])
+    _tidy(graph)
+    if precision == "int8":
+        fuse_quantization(graph, scales)
+    update_versions(graph)
+    converted = from_tflite.save(job, graph)
+    source, result = OnnxRunner(job.inputs["model"]).run, LiteRT(graph, "builtin").run
+    rounds = precision != "fp32"
+    check_conversion(job, signature, source, result, "the conversion to TFLite", rounds=rounds)
+    return converted
+
+
+def _weight_scales(model: onnx.ModelProto) -> list[Array]:
+    index = GraphIndex(model)
+    nodes = (n for n in index.nodes if n.op_type == "DequantizeLinear" and index.is_constant(n))
+    return [scales for node in nodes if (scales := index.input_value(node, 1)) is not None]
+
+
+def _with_plain_edges(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Neutral names, and flat outputs: onnx2tf would turn an image-like output to channels-last."""
+    graph = model.graph
+    for position, output in enumerate(graph.output):
+        flat = f"{output.name}/flat_{position}"
+        graph.node.append(helper.make_node("Flatten", [output.name], [flat], flat, axis=0))
+        size = prod(dim.dim_value for dim in output.type.tensor_type.shape.dim)
+        kind = output.type.tensor_type.elem_type
+        output.CopyFrom(helper.make_tensor_value_info(flat, kind, (1, size)))
+    rename_edges(graph, _neutral("input", len(graph.input)), _neutral("output", len(graph.output)))
+    simplified: onnx.ModelProto = onnxsim.simplify(model)[0]
+    return simplified
+
+
+def _neutral(side: str, count: int) -> list[str]:
+    return [f"{side}_{position:04}" for position in range(count)]
+
+
+def _run_onnx2tf(model: onnx.ModelProto) -> Graph:
+    chatter = io.StringIO()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        redirect_stdout(chatter),
+        redirect_stderr(chatter),
+    ):
+        try:
+            onnx2tf.convert(
+                onnx_graph=model,
+                output_folder_path=folder,
+                keep_shape_absolutely_input_names=[value.name for value in model.graph.input],
+                not_use_onnxsim=True,
+                verbosity="error",
+            )
+        except SystemExit:
+            raise ValueError(chatter.getvalue()[-500:]) from None
+        return flatbuffer.read(Path(folder, "model_float32.tflite"))
+
+
+def _restore_edges(graph: Graph, signature: Signature) -> None:
+    inputs, outputs = {}, {}
+    by_name = {tensor.name: tensor for tensor in (*graph.inputs, *graph.outputs)}
+    for name, spec in zip(_neutral("input", len(signature.inputs)), signature.inputs, strict=True):
+        unread = Tensor(name, spec.shape, np.dtype(spec.dtype))
+        inputs[spec.name] = by_name.get(name, unread)
+        inputs[spec.name].name = spec.name
+    names = _neutral("output", len(signature.outputs))
+    for name, spec in zip(names, signature.outputs, strict=True):
+        flat = by_name[name]
+        outputs[spec.name] = replace(flat, name=spec.name, shape=spec.shape, shape_signature=None)
+        graph.nodes.append(reshape_node(flat, outputs[spec.name]))
+    name_edges(graph, inputs, outputs)
+    graph.metadata.clear()
+
+
+def _tidy(graph: Graph) -> None:
+    """Quantization comes before slimming, and would round at each of these needless nodes."""
+    fold_constants(graph, LiteRT, expand=True)
+    for clean in (cancel_transposes, drop_no_ops, prefer_dense, fold_activations, fold_pads):
+        clean(graph)
+        remove_dead(graph)
+    cancel_transposes(graph)
+    drop_no_ops(graph)
+    remove_dead(graph)
