@@ -13,6 +13,7 @@ from recipe_runner.release.keys import SigningKey
 from recipe_runner.release.publish import publish
 from recipe_runner.report import html, junit, markdown
 from recipe_runner.report.model import Report
+from recipe_runner.toolchains.catalog import find_toolchain
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,6 @@ def _documents(report: Report) -> dict[str, str]:
     }
     if report.verdict == "pass":
         locked = set(report.provenance.toolchains) - set(report.provenance.stand_ins)
-        packages = {name: [] for name in locked}  # TODO
+        packages = {name: find_toolchain(name).packages() for name in locked}
         documents[sbom.FILE] = sbom.render(report, packages)
     return documents

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
 from recipe_runner.report.model import Report
+from recipe_runner.toolchains.catalog import Package
 
 FILE = "sbom.cdx.json"
 
 Component = dict[str, object]
-Package = tuple[str, str, str]  # ecosystem (pypi or conda), name, version
 
 
 def render(report: Report, packages: Mapping[str, Iterable[Package]]) -> str:
@@ -56,7 +56,7 @@ def _input(name: str, digest: str) -> Component:
 
 
 def _library(package: Package) -> Component:
-    ecosystem, name, version = package
+    name, version, ecosystem = package
     purl = f"pkg:{ecosystem}/{quote(name)}@{quote(version)}"
     identity = {"bom-ref": purl, "purl": purl, "name": name, "version": version}
     return {"type": "library", "scope": "excluded", **identity}

@@ -45,6 +45,6 @@ def a_bundle(folder, key, report=None):
     )
     documents = {
         "report.json": report.to_json(),
-        sbom.FILE: sbom.render(report, {"core": [("pypi", "numpy", "2.0")]}),
+        sbom.FILE: sbom.render(report, {"core": [("numpy", "2.0", "pypi")]}),
     }
     return publish(folder / "out", report, {"fw.bin": firmware}, documents, key)
