@@ -1,4 +1,4 @@
-"""From a float network, samples and choices to a scheme. Each pass over the samples is made once."""
+"""From a float network, samples and choices to a scheme, with no pass over the samples twice."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

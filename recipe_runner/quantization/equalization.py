@@ -5,11 +5,11 @@ import numpy as np
 from recipe_runner.arrays import Array
 from recipe_runner.quantization.statistics import coarse
 
-_MOST_GAIN = 32
+_MOST_GAIN = 1024
 
 
 def channel_divisors(magnitudes: Array, weights: Array | None) -> Array:
-    """From 1 for the channel that gains nothing, down to 1/32.
+    """From 1 for the channel that gains nothing, down to 1/1024.
 
     The next layer's weights are multiplied to match. A depthwise layer has a scale for each channel
     and takes that for free: its `weights` is None. Any other layer mixes channels under one scale,

@@ -59,3 +59,12 @@ def round_weights(values: Array, axis: int | None, least_scale: Array | float = 
     spread = along(scales, axis or 0, values.ndim)
     stored = np.clip(np.rint(values / spread), -_WEIGHT_LIMIT, _WEIGHT_LIMIT)
     return Weights(stored.astype(np.int8), scales, stored * spread - values)
+
+
+def round_with_zero_points(values: Array, axis: int | None) -> Array:
+    """Still floats, but on an 8-bit grid that spans each slice along `axis`."""
+    others = tuple(other for other in range(values.ndim) if other != axis)
+    low = values.min(others, keepdims=True, initial=0)
+    scales = np.maximum(values.max(others, keepdims=True, initial=0) - low, _TINY) / 255
+    first = np.rint(low / scales)
+    return np.asarray(np.clip(np.rint(values / scales), first, first + 255) * scales, np.float32)

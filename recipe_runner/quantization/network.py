@@ -7,6 +7,7 @@ from math import inf
 from typing import NamedTuple, Protocol
 
 from recipe_runner.arrays import Array, Row
+from recipe_runner.quantization.settings import VendorPlan
 from recipe_runner.signature import Signature
 
 Runner = Callable[[Row], Row]
@@ -69,10 +70,8 @@ class Scheme:
 class Quantized(NamedTuple):
     content: bytes
     signature: Signature
-    runner: Callable[[], Runner]
-    constant_bytes: int
-    live_bytes: int
-    """The most working memory that its tensors take at once."""
+    plan: VendorPlan | None = None
+    """With this, the content is still float, and a vendor's compiler is to finish the work."""
 
 
 class Network(Protocol):
@@ -93,8 +92,11 @@ class Network(Protocol):
 
     def quantize(self, scheme: Scheme) -> Quantized: ...
 
+    def simulator(self, scheme: Scheme) -> Runner:
+        """Runs it quantized, from a sample to the outputs as its signature names them."""
+
     def probe(self, scheme: Scheme, watched: Sequence[str]) -> Runner:
-        """From a row of the tracer to the `watched` tensors and any outputs that may differ."""
+        """From a row of the tracer to the `watched` tensors, and the outputs that may differ."""
 
     def equalized(self, magnitudes: Mapping[str, Array]) -> "Network | None":
         """The same function with more even channels; None where no tensor can be evened."""

@@ -1,11 +1,15 @@
 """Quantization as back ends and stages call it, in the controller."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from recipe_runner.data import steps as data
+from recipe_runner.details import Details, Diagnosis
 from recipe_runner.errors import InputError
 from recipe_runner.figures import figure
+from recipe_runner.graphs.op_names import matches_any
 from recipe_runner.quantization import settings
+from recipe_runner.quantization.repair.goal import CostModel, Found, Quest, goal_of
 from recipe_runner.quantization.settings import Choices, Family, Request, Result
 from recipe_runner.recipe.schema import Recipe
 from recipe_runner.recipe.sections.quantize import Precision
@@ -21,6 +25,15 @@ MICRO_PRECISIONS: tuple[Precision, ...] = ("fp32", "int8", "int16")
 ACCELERATOR_PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "int8")
 
 
+@dataclass(frozen=True)
+class _Destination:
+    family: Family
+    uncalibrated: str
+    """The precision of a float model whose recipe names none and has no calibration set."""
+    float_layers: bool = True
+    costs: CostModel | None = None
+
+
 def check_precision(recipe: Recipe, supported: Sequence[str], target_name: str) -> None:
     precision = recipe.quantize.precision
     if precision and precision not in supported:
@@ -32,40 +45,62 @@ def check_precision(recipe: Recipe, supported: Sequence[str], target_name: str) 
 
 
 def quantize_tflite(
-    run: Run, model: Model, calibration: Samples | None, *, micro: bool = False
+    run: Run,
+    model: Model,
+    calibration: Samples | None,
+    *,
+    micro: bool = False,
+    costs: CostModel | None = None,
 ) -> Model:
     """With `micro`, weights that a microcontroller cannot read as they are become fp32."""
-    stored = "fp32" if micro else model.precision
-    return _quantize(run, model, calibration, "tflite", stored)
+    ops = run.recipe.delegate.ops
+    converts = all(
+        (ops.allow is None or matches_any(ops.allow, op)) and not matches_any(ops.deny, op)
+        for op in ("QUANTIZE", "DEQUANTIZE")
+    )
+    uncalibrated = "fp32" if micro else model.precision
+    destination = _Destination("tflite", uncalibrated, converts or not micro, costs)
+    return _quantize(run, model, calibration, destination)
 
 
 def quantize_onnx(run: Run, model: Model, calibration: Samples | None) -> Model:
     """An fp32, fp16 or Q/DQ graph under TensorRT's rules, with the same inputs and outputs."""
-    return _quantize(run, model, calibration, "tensorrt", model.precision)
+    return _quantize(run, model, calibration, _Destination("tensorrt", model.precision))
 
 
-def _quantize(
-    run: Run, model: Model, calibration: Samples | None, family: Family, uncalibrated: str
-) -> Model:
+def quantize_rknn(run: Run, model: Model, calibration: Samples | None) -> Model:
+    """Still a float graph. For int8, `extras` holds the VendorPlan by which to quantize it."""
+    return _quantize(run, model, calibration, _Destination("rknn", "fp16"))
+
+
+def _quantize(run: Run, model: Model, calibration: Samples | None, to: _Destination) -> Model:
     section = run.recipe.quantize
     if model.precision in _INTEGER and section.precision in (None, *_CALIBRATED):
         _check_passes_through(run, model)
         return model
-    precision = section.precision or (
-        "int8" if calibration or section.integer_keys else uncalibrated
-    )
+    default = "int8" if calibration or section.integer_keys else to.uncalibrated
     request = Request.model_validate(
-        {"family": family, "precision": precision, "choices": Choices.of(section)}
+        {
+            "family": to.family,
+            "precision": section.precision or default,
+            "choices": Choices.of(section),
+        }
     )
-    if precision in _CALIBRATED:
-        return _calibrate(run, model, calibration, request)
-    if precision != "dynamic-range":
-        run.record("int8_share", figure("int8_share", 0, "static", f"The model is {precision}."))
-    if precision == model.precision:
-        return model
-    entry = f"{_PACKAGE}.{model.format}.worker:convert"
-    step = Step("quantize", f"convert to {precision}", entry, "core", {"model": model.file})
-    return _run(run, model, step, request)
+    if request.precision in _CALIBRATED:
+        return _calibrate(run, model, calibration, request, to)
+    if request.precision == model.precision or to.family == "rknn":
+        converted = replace(model, precision=request.precision)
+    else:
+        title, entry = (
+            f"convert to {request.precision}",
+            f"{_PACKAGE}.{model.format}.worker:convert",
+        )
+        step = Step("quantize", title, entry, "core", {"model": model.file})
+        converted = _run(run, model, step, request)
+    if request.precision != "dynamic-range":
+        method = f"The model is {request.precision}."
+        run.record("int8_share", figure("int8_share", 0, "static", method))
+    return converted
 
 
 def _check_passes_through(run: Run, model: Model) -> None:
@@ -80,7 +115,9 @@ def _check_passes_through(run: Run, model: Model) -> None:
         run.warn(f"The model is already {model.precision}, so quantize.{unused[0]} has no effect.")
 
 
-def _calibrate(run: Run, model: Model, calibration: Samples | None, request: Request) -> Model:
+def _calibrate(
+    run: Run, model: Model, calibration: Samples | None, request: Request, to: _Destination
+) -> Model:
     if calibration is None:
         raise InputError(
             f"{request.precision} needs a calibration set, and the recipe has none",
@@ -89,6 +126,19 @@ def _calibrate(run: Run, model: Model, calibration: Samples | None, request: Req
             key="quantize",
         )
     inputs = {"model": model.file, "calibration": calibration.folder}
+    if run.recipe.quantize.repair == "auto":
+        # The search only chooses. The model is then made as for a recipe with that choice pinned.
+        tuning = data.start_tuning(run, model.signature)() if run.recipe.tuning else calibration
+        goal = goal_of(run.recipe, to.costs, float_layers=to.float_layers)
+        search = Step(
+            "quantize",
+            "search for a repair",
+            f"{_PACKAGE}.repair.worker:search",
+            "core",
+            inputs | data.judging_inputs(run.recipe, tuning),
+            settings=Quest(request=request, goal=goal),
+        )
+        request = request.model_copy(update={"choices": run.do(search).value(Found).choices})
     step = Step("quantize", f"quantize to {request.precision}", _QUANTIZE, "core", inputs)
     return _run(run, model, step, request)
 
@@ -105,27 +155,38 @@ def _run(run: Run, model: Model, step: Step, request: Request) -> Model:
     )
 
 
-def start_clipping(run: Run, evaluation: Samples) -> Callable[[], None]:
+def start_clipping(run: Run, evaluation: Samples) -> Callable[[], object]:
     """Measure how much of the evaluation set lies beyond the calibrated ranges, if there are any.
 
     It only reports: the model is settled by now.
     """
-    for step, future in run.steps:
-        if step.entry == _QUANTIZE:
-            calibrated = future.result().folder / settings.CALIBRATED
-            wait = run.start(
-                Step(
-                    "accuracy",
-                    "check the calibrated ranges",
-                    f"{_PACKAGE}.clipping:measure",
-                    "core",
-                    {"calibrated": calibrated, "samples": evaluation.folder},
-                    settings=step.settings,
-                )
-            )
+    made = [(step, future) for step, future in run.steps if step.entry == _QUANTIZE]
+    if not made:
+        return lambda: None
+    step, future = made[-1]
+    inputs = {"calibrated": future.result().folder / settings.CALIBRATED}
+    return run.start(
+        Step(
+            "accuracy",
+            "check the calibrated ranges",
+            f"{_PACKAGE}.clipping:measure",
+            "core",
+            inputs | {"samples": evaluation.folder},
+            settings=step.settings,
+        )
+    )
 
-            def finish(wait: Callable[[], object] = wait) -> None:
-                wait()
 
-            return finish
-    return lambda: None
+def fallback_diagnosis(details: Details) -> list[Diagnosis]:
+    """What to suggest when accuracy falls short and no fault stood out."""
+    if not details.sensitivity:
+        return []
+    cause = (
+        "No fault stands out. Of the quantized layers, "
+        f"'{details.sensitivity[0].name}' changes the outputs most."
+    )
+    if details.repair:
+        remedy = "The repair looked sufficient on its data; give it a larger, labelled set."
+        return [Diagnosis(cause=cause, remedy=remedy, recipe_lines="tuning: PATH")]
+    remedy = "If the source model meets the limit, let the runner search for a repair."
+    return [Diagnosis(cause=cause, remedy=remedy, recipe_lines="quantize:\n  repair: auto")]

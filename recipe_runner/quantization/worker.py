@@ -3,9 +3,11 @@
 import json
 
 from recipe_runner.arrays import Arrays
+from recipe_runner.errors import InputError
 from recipe_runner.job import Job
 from recipe_runner.quantization import settings
 from recipe_runner.quantization.calibrator import Calibrated, Calibrator, load_network
+from recipe_runner.quantization.diagnosis import diagnose
 from recipe_runner.quantization.network import Network, Scheme, integer_share
 from recipe_runner.quantization.selection import named_layers
 from recipe_runner.quantization.settings import Request, Result
@@ -19,8 +21,13 @@ def quantize(job: Job) -> Result:
     named_layers(network.layers, request.choices.keep_float, job.warn)
     quantized = network.quantize(scheme)
     (job.out / settings.MODEL_FILES[request.family]).write_bytes(quantized.content)
+    if quantized.plan:
+        (job.out / settings.EXTRAS).mkdir()
+        plan = quantized.plan.model_dump_json()
+        (job.out / settings.EXTRAS / settings.VENDOR_PLAN).write_text(plan)
     _keep_calibration(job, request, calibrated)
     _report_coverage(job, request, network, scheme)
+    diagnose(job, request, calibrated, samples)
     return Result(signature=quantized.signature)
 
 
@@ -33,6 +40,12 @@ def _keep_calibration(job: Job, request: Request, calibrated: Calibrated) -> Non
 
 
 def _report_coverage(job: Job, request: Request, network: Network, scheme: Scheme) -> None:
+    if not scheme.integer and not scheme.kept:
+        raise InputError(
+            f"no layer of the model has an {request.precision} form on this target",
+            "Choose a floating-point precision.",
+            key="quantize",
+        )
     share = integer_share(network.layers, scheme.integer) if network.bits == 8 else 0
     job.record("int8_share", share, "static", "The MACs of layers with int8 operands, of all MACs.")
     left = {

@@ -22,11 +22,10 @@ def equalize(graph: Graph, magnitudes: Mapping[str, Array]) -> Graph | None:
     graph = replace(graph, nodes=[replace(node, inputs=list(node.inputs)) for node in graph.nodes])
     changed = False
     for node in graph.nodes:
-        if not has_constant_filter(node) or node.output.name not in magnitudes:
-            continue
-        if readers := _next_filters(graph, node):
-            seen = magnitudes[readers[0].input(FILTERS[readers[0].op].data).name]
-            _rescale(node, readers, channel_divisors(seen, _largest_weights(readers)))
+        readers = _next_filters(graph, node) if has_constant_filter(node) else []
+        read = (reader.input(FILTERS[reader.op].data).name for reader in readers)
+        if seen := [magnitudes[name] for name in read if name in magnitudes]:
+            _rescale(node, readers, channel_divisors(np.max(seen, 0), _largest_weights(readers)))
             changed = True
     return graph if changed else None
 

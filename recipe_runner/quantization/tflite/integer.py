@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from recipe_runner.graphs.tflite.graph import Graph, Node, Quantization, Signature, Tensor
+from recipe_runner.graphs.tflite.versions import update_version
 from recipe_runner.quantization.integers import Grid, grid_for, to_integers
 from recipe_runner.quantization.network import Range, Role, Scheme
 from recipe_runner.quantization.tflite.rules import FILTERS, INT16_FIXED_OUTPUT, LSTM, RULES
@@ -55,6 +56,7 @@ class _Converter:
         return replace(
             graph,
             nodes=self._nodes,
+            metadata={k: v for k, v in graph.metadata.items() if k != "min_runtime_version"},
             inputs=[self._made.get(tensor, tensor) for tensor in graph.inputs],
             outputs=[self._made.get(tensor, tensor) for tensor in graph.outputs],
             signatures=[
@@ -81,8 +83,12 @@ class _Converter:
         options = copy(node.options)
         if self._bits == 16 and hasattr(options, "potScaleInt16"):
             options.potScaleInt16 = False
-        version = max(node.version, (self._bits == 16 and rule.int16_version) or rule.int8_version)
-        return replace(node, inputs=inputs, outputs=outputs, options=options, version=version)
+        converted = replace(node, inputs=inputs, outputs=outputs, options=options)
+        if self._bits == 16:
+            converted.version = max(node.version, rule.int16_version or 1)
+        else:
+            update_version(converted)
+        return converted
 
     def _shared_grid(self, node: Node) -> Grid:
         """Its inputs' grid if they have just one, as after a sigmoid; or else its output's."""

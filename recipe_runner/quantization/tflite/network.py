@@ -6,7 +6,8 @@ from pathlib import Path
 
 from recipe_runner.arrays import Array, Row, to_real, to_tensor
 from recipe_runner.graphs.tflite import counting, flatbuffer
-from recipe_runner.graphs.tflite.edges import named_inputs, signature_of
+from recipe_runner.graphs.tflite.edges import named_inputs, precision_of, signature_of
+from recipe_runner.graphs.tflite.expand import to_float
 from recipe_runner.graphs.tflite.graph import Graph, Node, Tensor
 from recipe_runner.graphs.tflite.runner import CannotRun, LiteRT
 from recipe_runner.quantization.network import Layer, Quantized, Role, Runner, Scheme
@@ -19,6 +20,8 @@ from recipe_runner.quantization.tflite.weights import has_constant_filter, is_pl
 
 def load_tflite(file: Path, bits: int) -> "TfliteNetwork":
     graph = flatbuffer.read(file)
+    if precision_of(graph) != "fp32" or any(tensor.sparsity for tensor in graph.tensors):
+        to_float(graph)
     _name_uniquely(graph)
     return TfliteNetwork(graph, bits)
 
@@ -63,18 +66,14 @@ class TfliteNetwork:
         return trace
 
     def quantize(self, scheme: Scheme) -> Quantized:
-        graph = self._integer(self.graph, scheme)
-        content = flatbuffer.dumps(graph)
-        return Quantized(
-            content,
-            signature_of(graph),
-            lambda: _interpreter(graph).run,
-            counting.constant_bytes(graph),
-            max(counting.live_bytes(graph), default=0),
-        )
+        graph = self._integer(scheme)
+        return Quantized(flatbuffer.dumps(graph), signature_of(graph))
+
+    def simulator(self, scheme: Scheme) -> Runner:
+        return _interpreter(self._integer(scheme)).run
 
     def probe(self, scheme: Scheme, watched: Sequence[str]) -> Runner:
-        graph = self._integer(self.graph, scheme)
+        graph = self._integer(scheme)
         wanted = {*watched, *self.outputs}
         return _by_tensor_name(
             graph, [t for node in graph.nodes for t in node.outputs if t.name in wanted]
@@ -87,9 +86,9 @@ class TfliteNetwork:
     def with_folded_slices(self) -> None:
         """Slices and joins are exact in TFLite's integers, so there is nothing to gain."""
 
-    def _integer(self, graph: Graph, scheme: Scheme) -> Graph:
+    def _integer(self, scheme: Scheme) -> Graph:
         shared = share_ranges(self.layers, scheme.ranges, scheme.integer)
-        return to_integer(graph, replace(scheme, ranges=shared), self.bits)
+        return to_integer(self.graph, replace(scheme, ranges=shared), self.bits)
 
 
 def _is_activation(tensor: Tensor) -> bool:

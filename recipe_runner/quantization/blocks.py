@@ -1,0 +1,62 @@
+"""Groups of layers that are quantized, or kept in float, together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from recipe_runner.quantization.network import Layer, Network, Role, readers
+
+
+@dataclass(frozen=True)
+class Block:
+    layers: tuple[Layer, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(layer.name for layer in self.layers)
+
+    @property
+    def macs(self) -> int:
+        return sum(layer.macs for layer in self.layers)
+
+    @property
+    def lead(self) -> Layer:
+        """The layer that it goes by."""
+        return max(self.layers, key=lambda layer: layer.macs)
+
+
+def blocks_of(network: Network, integer: frozenset[str]) -> list[Block]:
+    """Each layer with the activation after it; and all that merely arranges the outputs, as one."""
+    tail = output_arrangers(network)
+    groups: list[list[Layer]] = []
+    made_by: dict[str, int] = {}
+    for layer in network.layers:
+        if layer.name not in integer or layer in tail:
+            continue
+        sources = {made_by.get(name) for name in layer.inputs}
+        number = sources.pop() if len(sources) == 1 and layer.role is not Role.WEIGHTED else None
+        if number is None:
+            number = len(groups)
+            groups.append([])
+        groups[number].append(layer)
+        made_by.update(dict.fromkeys(layer.outputs, number))
+    groups.append([layer for layer in tail if layer.name in integer])
+    return [Block(tuple(group)) for group in groups if group]
+
+
+def output_arrangers(network: Network) -> list[Layer]:
+    """The layers that only join, reshape or transpose finished results into the outputs."""
+    read_by = readers(network.layers)
+    found: list[Layer] = []
+    for layer in reversed(network.layers):
+        later = [reader for name in layer.outputs for reader in read_by.get(name, [])]
+        if layer.role is Role.MOVES and all(reader in found for reader in later):
+            found.append(layer)
+    return found[::-1]
+
+
+def merge_neighbours(blocks: Sequence[Block], most: int) -> list[Block]:
+    size = -(-len(blocks) // most) or 1
+    return [
+        Block(tuple(layer for block in blocks[start : start + size] for layer in block.layers))
+        for start in range(0, len(blocks), size)
+    ]

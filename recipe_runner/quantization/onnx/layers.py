@@ -1,0 +1,75 @@
+"""The nodes of an ONNX graph as Layers."""
+
+from math import inf
+
+import onnx
+
+from recipe_runner.graphs.onnx.count import node_macs
+from recipe_runner.graphs.onnx.index import GraphIndex, attribute, reads
+from recipe_runner.quantization.network import EVERYTHING, Layer, Range, Role
+from recipe_runner.quantization.onnx.filters import WEIGHTED, filter_of, is_depthwise
+from recipe_runner.quantization.ranges import SIGMOID_RANGE
+
+_MOVES = (
+    *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity"),
+    *("Concat", "Split", "Slice", "DepthToSpace", "SpaceToDepth"),
+)
+_ROLES = {
+    **dict.fromkeys(WEIGHTED, Role.WEIGHTED),
+    **dict.fromkeys(_MOVES, Role.MOVES),
+    **dict.fromkeys(("MaxPool", "Resize", "Pad"), Role.POOLS),
+    "Sigmoid": Role.SIGMOID,
+    "Mul": Role.PRODUCT,
+}
+_RESPONDS_TO = {
+    "Relu": Range(0, inf),
+    "Sigmoid": SIGMOID_RANGE,
+    "Tanh": Range(-4, 4),
+    "HardSwish": Range(-3, inf),
+}
+# What Rockchip's compiler runs in fp16 even in an int8 build.
+_NEVER_INT8_ON_NPU = (
+    *("Softmax", "LogSoftmax", "LayerNormalization", "InstanceNormalization", "LSTM", "GRU"),
+    *("Div", "Pow", "Sqrt", "Exp", "Log", "Cast", "Shape", "If", "Loop", "Scan"),
+)
+
+
+def layers_of(index: GraphIndex, *, every_tensor: bool) -> list[Layer]:
+    """With `every_tensor`, nearly all can be quantized; otherwise only the weighted ones."""
+    nodes = (node for node in index.nodes if not index.is_constant(node))
+    return [_layer(node, index, every_tensor) for node in nodes]
+
+
+def _layer(node: onnx.NodeProto, index: GraphIndex, every_tensor: bool) -> Layer:
+    inputs, outputs = (
+        tuple(x for x in names if x and x not in index.constants and index.dtype(x) == "float32")
+        for names in (reads(node), node.output)
+    )
+    role = _ROLES.get(node.op_type, Role.OTHER)
+    if role is Role.WEIGHTED:
+        quantizable = node.input[0] in inputs and (
+            node.input[1] in inputs or filter_of(node, index) is not None
+        )
+    else:
+        quantizable = every_tensor and bool(inputs) and node.op_type not in _NEVER_INT8_ON_NPU
+    return Layer(
+        node.name,
+        node.op_type,
+        role,
+        inputs,
+        outputs,
+        node_macs(node, index),
+        quantizable,
+        is_depthwise(node, index),
+        _responds_to(node, index),
+    )
+
+
+def _responds_to(node: onnx.NodeProto, index: GraphIndex) -> Range:
+    if node.op_type != "Clip":
+        return _RESPONDS_TO.get(node.op_type, EVERYTHING)
+    low, high = index.input_value(node, 1), index.input_value(node, 2)
+    return Range(
+        min(attribute(node, "min", -inf) if low is None else low.item(), 0),
+        max(attribute(node, "max", inf) if high is None else high.item(), 0),
+    )

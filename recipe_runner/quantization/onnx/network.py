@@ -1,0 +1,125 @@
+"""A float ONNX graph as a Network, under the rules of TensorRT or of Rockchip's NPU."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from recipe_runner.arrays import Array
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.onnx.index import GraphIndex, name_nodes, opset, reads, signature_of
+from recipe_runner.graphs.onnx.runner import OnnxRunner
+from recipe_runner.quantization.network import Layer, Quantized, Role, Runner, Scheme, activations
+from recipe_runner.quantization.onnx.editing import Draft
+from recipe_runner.quantization.onnx.equalize import equalize
+from recipe_runner.quantization.onnx.filters import data_axis
+from recipe_runner.quantization.onnx.fp16 import to_fp16
+from recipe_runner.quantization.onnx.layers import layers_of
+from recipe_runner.quantization.onnx.qdq import QdqWriter, Style
+from recipe_runner.quantization.onnx.slices import fold_slices
+from recipe_runner.quantization.ranges import share_ranges
+from recipe_runner.quantization.settings import Family, VendorPlan
+
+_PER_CHANNEL_OPSET = 13
+
+
+def load_onnx(file: Path, family: Family) -> "OnnxNetwork":
+    model = onnx.load(file)
+    if opset(model) < _PER_CHANNEL_OPSET:
+        try:
+            model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
+        except (RuntimeError, onnx.version_converter.ConvertError) as error:
+            raise InputError(
+                f"int8 needs opset {_PER_CHANNEL_OPSET}, and the model cannot be raised: {error}",
+                f"Export it again with opset {_PER_CHANNEL_OPSET} or later.",
+                key="model",
+            ) from None
+    name_nodes(model)
+    return OnnxNetwork(model, every_tensor=family == "rknn")
+
+
+class OnnxNetwork:
+    bits = 8
+
+    def __init__(self, model: onnx.ModelProto, *, every_tensor: bool) -> None:
+        self._model, self._index = model, GraphIndex(model)
+        self._signature = signature_of(model)
+        self.shares_scales, self.symmetric = every_tensor, not every_tensor
+        self.layers: Sequence[Layer] = layers_of(self._index, every_tensor=every_tensor)
+        self.inputs: Sequence[str] = [spec.name for spec in self._signature.inputs]
+        self.outputs: Sequence[str] = self._index.outputs
+        self._by_name = {layer.name: layer for layer in self.layers}
+
+    def channel_axis(self, tensor: str) -> int:
+        near = [*self._index.readers[tensor], self._index.producer.get(tensor)]
+        for node in near:
+            if (
+                node
+                and node.name in self._by_name
+                and self._by_name[node.name].role is Role.WEIGHTED
+            ):
+                return data_axis(node)
+        return 1 if len(self._index.shape(tensor)) > 3 else -1
+
+    def float_content(self) -> bytes:
+        return bytes(self._model.SerializeToString())
+
+    def tracer(self) -> Runner:
+        made = [name for name in activations(self) if name not in self.inputs]
+        draft = self._draft(Scheme({}, frozenset()), self._index.nodes)
+        run = OnnxRunner(draft.model(list(dict.fromkeys([*self.outputs, *made])))).run
+        return lambda row: row | run(row)
+
+    def quantize(self, scheme: Scheme) -> Quantized:
+        if not self.shares_scales:
+            return Quantized(self._explicit(scheme).SerializeToString(), self._signature)
+        ranges = share_ranges(self.layers, scheme.ranges, scheme.integer)
+        kept = [layer.name for layer in self.layers if layer.name in scheme.kept]
+        # A corrected bias is right only beside the weights as they were rounded here.
+        rounded = scheme.integer if scheme.means else frozenset()
+        draft = Draft(self._model, self._index)
+        writer = QdqWriter(draft, replace(scheme, integer=rounded), Style.NPU_WEIGHTS)
+        writer.write(self._index.nodes, self._by_name)
+        plan = VendorPlan(keep_float=kept, ranges=dict(ranges))
+        return Quantized(draft.model().SerializeToString(), self._signature, plan)
+
+    def simulator(self, scheme: Scheme) -> Runner:
+        return OnnxRunner(self._explicit(scheme)).run
+
+    def _explicit(self, scheme: Scheme) -> onnx.ModelProto:
+        model = self._draft(scheme, self._index.nodes).model()
+        return to_fp16(model, scheme.kept) if scheme.kept else model
+
+    def probe(self, scheme: Scheme, watched: Sequence[str]) -> Runner:
+        """Runs only what follows the quantized layers; the row has what comes before."""
+        traced, changed, nodes = set(activations(self)), set[str](), []
+        for node in self._index.nodes:
+            if node.name in scheme.integer or not changed.isdisjoint(reads(node)):
+                changed.update(node.output)
+                nodes.append(node)
+            elif not traced.issuperset(node.output):
+                nodes.append(node)
+        wanted = [name for name in dict.fromkeys([*self.outputs, *watched]) if name in changed]
+        if not wanted:
+            return lambda _row: {}
+        return OnnxRunner(self._draft(scheme, nodes).model(wanted)).run
+
+    def equalized(self, magnitudes: Mapping[str, Array]) -> "OnnxNetwork | None":
+        model = equalize(self._model, self._index, magnitudes, add_nodes=not self.shares_scales)
+        return self._like(model)
+
+    def with_folded_slices(self) -> "OnnxNetwork | None":
+        return self._like(fold_slices(self._model, self._index))
+
+    def _like(self, model: onnx.ModelProto | None) -> "OnnxNetwork | None":
+        return OnnxNetwork(model, every_tensor=self.shares_scales) if model else None
+
+    def _draft(self, scheme: Scheme, nodes: Sequence[onnx.NodeProto]) -> Draft:
+        if self.shares_scales:
+            shared = share_ranges(self.layers, scheme.ranges, scheme.integer)
+            scheme = replace(scheme, ranges=shared)
+        draft = Draft(self._model, self._index)
+        style = Style.NPU if self.shares_scales else Style.TENSORRT
+        QdqWriter(draft, scheme, style).write(nodes, self._by_name)
+        return draft

@@ -1,0 +1,92 @@
+"""Folds strided slices that are joined and then convolved into one wider convolution."""
+
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from recipe_runner.arrays import Array
+from recipe_runner.graphs.onnx.index import GraphIndex, attribute, set_attribute
+from recipe_runner.quantization.onnx.editing import Draft
+
+
+class _Part(NamedTuple):
+    """Every channel of `source`, at every `steps` pixels from `offsets`."""
+
+    source: str
+    offsets: tuple[int, ...]
+    steps: tuple[int, ...]
+
+
+def fold_slices(model: onnx.ModelProto, index: GraphIndex) -> onnx.ModelProto | None:
+    draft, changed = Draft(model, index), False
+    for node in index.nodes:
+        weights = index.input_value(node, 1) if _is_plain_convolution(node) else None
+        parts = _parts(node.input[0], index) if weights is not None else []
+        if weights is not None and parts:
+            _widen(draft, node, weights, parts)
+            changed = True
+        else:
+            draft.keep(node)
+    return draft.model() if changed else None
+
+
+def _is_plain_convolution(node: onnx.NodeProto) -> bool:
+    return (
+        node.op_type == "Conv"
+        and attribute(node, "group", 1) == 1
+        and attribute(node, "auto_pad", "NOTSET") in ("NOTSET", "VALID")
+        and set(attribute(node, "dilations", [1])) == {1}
+    )
+
+
+def _parts(joined: str, index: GraphIndex) -> list[_Part]:
+    """In the order of the channels; empty unless they all cut one tensor on one lattice."""
+    node = index.producer.get(joined)
+    if node is None or len(index.shape(joined)) != 4:
+        return []
+    if node.op_type == "SpaceToDepth":
+        size = attribute(node, "blocksize")
+        return [_Part(node.input[0], at, (size, size)) for at in np.ndindex(size, size)]
+    if node.op_type != "Concat" or attribute(node, "axis") % 4 != 1:
+        return []
+    parts = [part for name in node.input if (part := _part(name, index))]
+    alike = len({(part.source, part.steps) for part in parts}) == 1
+    return parts if alike and len(parts) == len(node.input) else []
+
+
+def _part(name: str, index: GraphIndex) -> _Part | None:
+    chain = []
+    while (node := index.producer.get(name)) is not None and node.op_type == "Slice":
+        chain.append(node)
+        name = node.input[0]
+    whole = [range(size) for size in index.shape(name)]
+    taken = list(whole)
+    for node in reversed(chain):
+        bounds = [index.input_value(node, position) for position in range(1, 5)]
+        starts, ends, axes, steps = bounds
+        if starts is None or ends is None or axes is None or steps is None or len(whole) != 4:
+            return None
+        for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
+            taken[axis] = taken[axis][int(start) : int(end) : int(step)]
+    even = all(
+        0 <= part.start < part.step and len(part) * part.step == len(full)
+        for part, full in zip(taken[2:], whole[2:], strict=True)
+    )
+    if not chain or not even or taken[:2] != whole[:2]:
+        return None
+    return _Part(name, tuple(x.start for x in taken[2:]), tuple(x.step for x in taken[2:]))
+
+
+def _widen(draft: Draft, node: onnx.NodeProto, weights: Array, parts: list[_Part]) -> None:
+    source, _, steps = parts[0]
+    kernel = [size * step for size, step in zip(weights.shape[2:], steps, strict=True)]
+    wide = np.zeros((len(weights), weights.shape[1] // len(parts), *kernel), weights.dtype)
+    for part, piece in zip(parts, np.split(weights, len(parts), axis=1), strict=True):
+        wide[:, :, part.offsets[0] :: steps[0], part.offsets[1] :: steps[1]] += piece
+    inputs = [source, draft.constant(f"{node.input[1]}/folded", wide), *node.input[2:]]
+    folded = draft.keep(node, inputs)
+    set_attribute(folded, "kernel_shape", kernel)
+    for name, default in (("strides", [1, 1]), ("pads", [0, 0, 0, 0])):
+        values = attribute(node, name, default)
+        set_attribute(folded, name, [size * steps[i % 2] for i, size in enumerate(values)])

@@ -1,0 +1,1 @@
+"""The search for quantization settings that keep a model's accuracy."""

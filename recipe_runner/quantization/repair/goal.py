@@ -1,0 +1,60 @@
+"""What a repair must reach and what it may spend, read from the recipe in the controller."""
+
+from pydantic import BaseModel
+
+from recipe_runner.quantization.settings import Choices, Request
+from recipe_runner.recipe.schema import Recipe
+from recipe_runner.recipe.sections.task import Task
+
+_CEILINGS = ("model_size", "flash", "ram", "arena", "cycles", "latency")
+
+
+class CostModel(BaseModel):
+    """How a back end predicts what a TFLite graph will cost."""
+
+    entry: str
+    """As "package.module:name": a function from a Graph to its flash, ram, arena and cycles by
+    those names, or to None if it cannot be built."""
+    clock: float
+
+
+class Goal(BaseModel):
+    """Only the recipe's limits and its task: nothing that tells of the evaluation set."""
+
+    task: Task | None = None
+    drop: float | None = None
+    accuracy: float | None = None
+    agreement: float | None = None
+    similarity: float | None = None
+    int8_share: float | None = None
+    ceilings: dict[str, float] = {}
+    costs: CostModel | None = None
+    float_layers: bool = True
+    """Whether the target may run a layer in float."""
+    seconds: float = 180
+
+
+class Quest(BaseModel):
+    request: Request
+    goal: Goal
+
+
+class Found(BaseModel):
+    choices: Choices
+
+
+def goal_of(recipe: Recipe, costs: CostModel | None, *, float_layers: bool) -> Goal:
+    least = {name: limit.min for name, limit in recipe.accept.items() if limit.min is not None}
+    most = {name: limit.max for name, limit in recipe.accept.items() if limit.max is not None}
+    return Goal(
+        task=recipe.task,
+        drop=most.get("accuracy_drop"),
+        accuracy=least.get("accuracy", 1 - most["wer"] if "wer" in most else None),
+        agreement=least.get("agreement"),
+        similarity=least.get("similarity"),
+        int8_share=least.get("int8_share"),
+        ceilings={name: most[name] for name in _CEILINGS if name in most},
+        costs=costs,
+        float_layers=float_layers,
+        seconds=recipe.quantize.time_budget,
+    )

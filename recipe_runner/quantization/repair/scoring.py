@@ -1,0 +1,72 @@
+"""Scores a candidate on the tuning samples, and estimates whether it would meet the limits."""
+
+from dataclasses import dataclass, replace
+
+from recipe_runner.arrays import Arrays, Row
+from recipe_runner.data.judge import Judge
+from recipe_runner.job import Job
+from recipe_runner.quantization.network import Network, Runner, Scheme
+from recipe_runner.quantization.noise import OutputNoise
+from recipe_runner.quantization.repair.goal import Goal
+
+DEFAULT_DROP = 0.02
+"""What a repair allows where the recipe has no limit on accuracy."""
+_LEAST_DROP = 0.005
+# A changed answer is about as often mended as spoilt, so it costs only a part of a point. Against
+# a model's own boxes, mAP also punishes shifts that are far too small to matter against true ones.
+_COST_OF_DISAGREEING = {"detection": 0.2}
+_USUAL_COST = 0.5
+
+
+@dataclass(frozen=True)
+class Marks:
+    score: float
+    noise: float
+    """The error in the outputs. It is far steadier than the score, so it decides between two."""
+    strain: float
+    """The estimated loss over the loss allowed, for the tightest limit. Up to 1 suffices."""
+
+
+class Scorer:
+    def __init__(self, job: Job, goal: Goal, source: Network) -> None:
+        self._goal, self._samples = goal, Arrays(job.inputs["samples"])
+        reference = self._outputs(source.simulator(Scheme({}, frozenset())))
+        self._noise = OutputNoise(reference, list(reference[0]))
+        unlabelled = replace(job, inputs={k: v for k, v in job.inputs.items() if k != "truth"})
+        self._by_cosine = Judge(job, None, reference)
+        self._by_answers = Judge(unlabelled, goal.task, reference)
+        labelled = goal.task and "truth" in job.inputs
+        self._by_labels = Judge(job, goal.task, reference) if labelled else None
+        judge = self._by_labels or self._by_answers
+        self.scored_by = f"{judge.scored_by}, on {len(reference)} samples"
+
+    def marks(self, run: Runner) -> Marks:
+        outputs, goal = self._outputs(run), self._goal
+        score = self._by_answers.score(outputs)
+        changed = self._by_answers.reference_score - score
+        drop = changed * _COST_OF_DISAGREEING.get(goal.task.type if goal.task else "", _USUAL_COST)
+        if self._by_labels:
+            # Labels on a small set are true but noisy, and agreement is steady but indirect.
+            score = self._by_labels.score(outputs)
+            drop = (drop + self._by_labels.reference_score - score) / 2
+        losses = [(drop, allowed) for allowed in self._allowed_drops()]
+        if goal.agreement is not None:
+            losses.append((changed, 1 - goal.agreement))
+        if goal.similarity is not None:
+            losses.append((1 - self._by_cosine.score(outputs), 1 - goal.similarity))
+        strain = max(
+            loss / max(allowed, 1e-6) for loss, allowed in losses or [(drop, DEFAULT_DROP)]
+        )
+        return Marks(score, self._noise.of(outputs), strain)
+
+    def _allowed_drops(self) -> list[float]:
+        goal = self._goal
+        allowed = [] if goal.drop is None else [goal.drop]
+        if goal.accuracy is not None and self._by_labels:
+            allowed.append(max(self._by_labels.reference_score - goal.accuracy, _LEAST_DROP))
+        elif goal.accuracy is not None and not allowed:
+            allowed.append(DEFAULT_DROP)
+        return allowed
+
+    def _outputs(self, run: Runner) -> list[Row]:
+        return [run(row) for row in self._samples]

@@ -1,0 +1,43 @@
+"""A part of the tuning set, where the whole would make each trial too slow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from recipe_runner.arrays import Arrays, ArrayWriter
+from recipe_runner.data.cases import cases
+from recipe_runner.data.records import NOTES, truth_answers, truth_labels, write_truth
+from recipe_runner.job import Job
+from recipe_runner.quantization.effort import affordable_rows
+from recipe_runner.quantization.network import Network
+
+_MACS_A_TRIAL = 5e10
+_MOST_ROWS = 512
+
+
+@contextmanager
+def affordable(job: Job, network: Network) -> Iterator[Job]:
+    """The job, with its samples and their labels thinned evenly."""
+    folder = job.inputs["samples"]
+    total = len(Arrays(folder))
+    share = len(affordable_rows(network, total, _MACS_A_TRIAL, _MOST_ROWS)) / total
+    if share == 1:
+        yield job
+        return
+    notes = (folder / NOTES).read_text().splitlines(keepends=True)
+    count = max(round(share * len(notes)), 1)
+    chosen = {int((number + 0.5) * len(notes) / count) for number in range(count)}
+    with TemporaryDirectory() as temporary:
+        inputs = {"samples": Path(temporary)}
+        with ArrayWriter(inputs["samples"]) as rows:
+            for case in (case for n, case in enumerate(cases(folder)) if n in chosen):
+                for offset in range(case.note.rows):
+                    rows.append(case.samples[case.first_row + offset])
+        (inputs["samples"] / NOTES).write_text("".join(notes[n] for n in sorted(chosen)))
+        if truth := job.inputs.get("truth"):
+            inputs["truth"] = Path(temporary) / "truth"
+            answers = (answer for n, answer in enumerate(truth_answers(truth)) if n in chosen)
+            write_truth(inputs["truth"], truth_labels(truth), answers)
+        yield replace(job, inputs={**job.inputs, **inputs})

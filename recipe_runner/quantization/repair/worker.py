@@ -1,0 +1,50 @@
+"""The step that searches. It is given the calibration and tuning sets, and no other data."""
+
+from recipe_runner.arrays import Arrays
+from recipe_runner.details import Diagnosis, Repair, Trial
+from recipe_runner.job import Job
+from recipe_runner.quantization.calibrator import Calibrator, load_network
+from recipe_runner.quantization.repair.goal import Found, Quest
+from recipe_runner.quantization.repair.scoring import Scorer
+from recipe_runner.quantization.repair.search import OutOfTime, Search
+from recipe_runner.quantization.repair.subset import affordable
+
+
+def search(job: Job) -> Found:
+    quest = job.settings(Quest)
+    source = load_network(quest.request, job.inputs["model"])
+    calibrator = Calibrator(source, Arrays(job.inputs["calibration"]), job.progress)
+    remedy = "Allow more float layers or a larger drop, or choose a higher precision."
+    with affordable(job, source) as thinned:
+        scorer, samples = Scorer(thinned, quest.goal, source), Arrays(thinned.inputs["samples"])
+        state = Search(calibrator, scorer, samples, quest.goal, quest.request.choices)
+        try:
+            state.run()
+        except OutOfTime:
+            remedy = "Raise quantize.time_budget."
+            job.warn(
+                f"The repair used up its {quest.goal.seconds:g} s, so another machine may choose "
+                "otherwise. Raise quantize.time_budget, or pin the choice."
+            )
+    best = state.best
+    job.details.repair = Repair(
+        scored_by=scorer.scored_by,
+        trials=[
+            Trial(
+                description=each.description,
+                score=each.marks.score,
+                int8_share=each.int8_share,
+                chosen=each is best,
+            )
+            for each in state.tried
+        ],
+        sufficient=best.suffices,
+        recipe_lines=best.choices.recipe_lines(quest.request.precision),
+    )
+    if not best.suffices:
+        cause = (
+            f"No repair within the recipe's limits suffices: the best of {len(state.tried)} is "
+            f"estimated to lose {best.marks.strain:.2g} times what is allowed."
+        )
+        job.details.diagnoses.append(Diagnosis(cause=cause, remedy=remedy))
+    return Found(choices=best.choices)

@@ -1,0 +1,71 @@
+"""What each layer costs: quantize it alone, and compare with the float model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from recipe_runner.arrays import Array, Arrays, Row
+from recipe_runner.quantization.blocks import Block, blocks_of, merge_neighbours
+from recipe_runner.quantization.effort import affordable_rows, row_cost
+from recipe_runner.quantization.network import Network, Scheme
+from recipe_runner.quantization.noise import OutputNoise, relative_noise
+
+_MOST_ROWS = 48
+_MOST_BYTES = 1 << 30
+_FEWEST_BLOCKS = 4
+_MACS_TO_BUILD_A_LAYER = 4e6
+
+
+@dataclass(frozen=True)
+class Cost:
+    block: Block
+    layer_error: float
+    output_error: float
+
+
+class Prober:
+    """Holds the float activations of as many samples as `macs`, the work of one ranking, allows."""
+
+    def __init__(self, network: Network, scheme: Scheme, samples: Arrays, macs: float) -> None:
+        self._network = network
+        least = 2 * row_cost(network) + _MACS_TO_BUILD_A_LAYER * len(network.layers)
+        most_blocks = max(int(macs / least), _FEWEST_BLOCKS)
+        self.blocks = merge_neighbours(blocks_of(network, scheme.integer), most_blocks)
+        share = macs / max(len(self.blocks), 1)
+        positions = affordable_rows(network, len(samples), share, _MOST_ROWS)
+        self._rows = list(_traced(network, samples, positions))
+        self._noise = OutputNoise(self._rows, network.outputs)
+
+    def output_error(self, scheme: Scheme) -> float:
+        run = self._network.probe(scheme, ())
+        return self._noise.of([run(row) for row in self._rows])
+
+    def ranking(self, scheme: Scheme, after_each: Callable[[int], None]) -> list[Cost]:
+        """The costliest first."""
+        costs = []
+        for done, block in enumerate(self.blocks, 1):
+            costs.append(self._cost(block, scheme))
+            after_each(done)
+        return sorted(costs, key=lambda cost: -cost.output_error)
+
+    def _cost(self, block: Block, scheme: Scheme) -> Cost:
+        own = [name for layer in block.layers for name in layer.outputs][-1:]
+        run = self._network.probe(replace(scheme, integer=frozenset(block.names)), own)
+        results = [run(row) for row in self._rows]
+        errors = [relative_noise(_all(self._rows, name), _all(results, name)) for name in own]
+        return Cost(block, max(errors, default=0), self._noise.of(results))
+
+
+def _all(rows: Sequence[Row], tensor: str) -> Array:
+    return np.concatenate([row[tensor].ravel() for row in rows])
+
+
+def _traced(network: Network, samples: Arrays, positions: Sequence[int]) -> Iterator[Row]:
+    trace, held = network.tracer(), 0
+    for position in positions:
+        row = trace(samples[position])
+        yield row
+        held += sum(value.nbytes for value in row.values())
+        if held > _MOST_BYTES:
+            return
