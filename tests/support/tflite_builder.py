@@ -41,6 +41,7 @@ class ModelBuilder:
         self.rng = np.random.default_rng(seed)
         self.nodes = []
         self.inputs = []
+        self.subgraphs = []
         self._count = 0
 
     def graph(self, outputs=None):
@@ -48,7 +49,13 @@ class ModelBuilder:
             read = {tensor for node in self.nodes for tensor in node.inputs}
             made = [tensor for node in self.nodes for tensor in node.outputs]
             outputs = [t for t in made if t not in read and not t.opaque_type]
-        return Graph(list(self.nodes), list(self.inputs), list(outputs))
+        subgraphs = [builder.graph() for builder in self.subgraphs]
+        return Graph(list(self.nodes), list(self.inputs), list(outputs), subgraphs=subgraphs)
+
+    def subgraph(self):
+        """A builder of the model's next subgraph."""
+        self.subgraphs.append(ModelBuilder())
+        return self.subgraphs[-1]
 
     def integer(self, low, high):
         """A random integer from low to high, both included."""

@@ -3,7 +3,6 @@
 #ifndef RR_OPERATORS_ARITHMETIC_H
 #define RR_OPERATORS_ARITHMETIC_H
 
-#include "reciprocal.h"
 #include "scale.h"
 
 /* Gives (x - zero_point) * gain * factor. */
@@ -41,22 +40,6 @@ RR_INLINE int32_t rr_squared_difference(int32_t a, int32_t b, const struct rr_bi
 {
     const uint32_t difference = (uint32_t)(rr_operand(a, &p->a) - rr_operand(b, &p->b));
     return rr_finish((int32_t)(difference * difference), &p->result);
-}
-
-/* A division by zero saturates. */
-RR_INLINE int32_t rr_div(int32_t a, int32_t b, const struct rr_binary *p)
-{
-    a = rr_operand(a, &p->a);
-    b = rr_operand(b, &p->b);
-    if (b < 0)
-        a = -a, b = -b;
-    if (a == 0 || b == 0)
-        return rr_store_as(a * 256, &p->result);
-    const int32_t headroom = __builtin_clz((uint32_t)(a < 0 ? -2 * a - 1 : 2 * a));
-    const int32_t quotient = rr_rescale(a, rr_reciprocal((uint32_t)b), headroom);
-    const int32_t right = 31 - __builtin_clz((uint32_t)b) + headroom - p->result.factor.shift;
-    const int32_t scaled = rr_multiply_high(quotient, p->result.factor.multiplier);
-    return rr_store_as(right > 31 ? 0 : rr_shift_rounded(scaled, right), &p->result);
 }
 
 /* ReLU, leaky ReLU, PReLU and absolute value: one factor for each side of zero. */

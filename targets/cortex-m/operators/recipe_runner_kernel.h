@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT-0 */
 /* The interface of a recipe's own kernel, version 1. The kernel's file includes this header and
- * defines RR_KERNEL. */
+ * defines RR_KERNEL. It may also define RR_SCRATCH_BYTES and RR_STATE_BYTES, as plain numbers. */
 #ifndef RECIPE_RUNNER_KERNEL_H
 #define RECIPE_RUNNER_KERNEL_H
 
@@ -38,8 +38,8 @@ struct rr_node {
     const struct rr_tensor_info *input_info, *output_info;
     const uint8_t *options; /* the node's custom options, as the model holds them */
     size_t option_bytes;
-    void *scratch; /* the recipe's `scratch` bytes, 8-byte aligned, of no set value */
-    void *state;   /* its `state` bytes, for this node alone, 8-byte aligned; init zeroes them */
+    void *scratch; /* RR_SCRATCH_BYTES, 8-byte aligned, of no set value */
+    void *state;   /* RR_STATE_BYTES for this node alone, 8-byte aligned; init zeroes them */
 };
 
 /* Returns 0, or another value that ends the invoke and becomes its result. */

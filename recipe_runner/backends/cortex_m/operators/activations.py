@@ -10,7 +10,7 @@ from recipe_runner.backends.cortex_m.compiler import c_text, fixed_point
 from recipe_runner.backends.cortex_m.compiler.fixed_point import Multiplier
 from recipe_runner.backends.cortex_m.operators import checks, curves, scaling
 from recipe_runner.backends.cortex_m.operators.elementwise import Formula
-from recipe_runner.backends.cortex_m.operators.scaling import Factor, Result, scale32
+from recipe_runner.backends.cortex_m.operators.scaling import Factor, Result
 from recipe_runner.graphs.tflite.graph import Array, Node
 
 _RELU, _RELU6 = 1, 3
@@ -68,16 +68,16 @@ class _Hinge(NamedTuple):
         return Formula(call, "arithmetic.h", setup, cycles=11, evaluate=evaluate)
 
 
-def _hinge(node: Node, below: np.float32, activation: int = 0) -> _Hinge:
+def _hinge(node: Node, below: float, activation: int = 0) -> _Hinge:
     x, y = node.input(0), node.output
-    above = scaling.factor(scale32(x) / scale32(y), scaling.reach(x))
+    above = scaling.factor(x.scale / y.scale, scaling.reach(x))
     return _Hinge(
         x.zero_point, scaling.factor(below, scaling.reach(x)), scaling.result(above, y, activation)
     )
 
 
 def _relu(node: Node) -> Formula:
-    hinge = _hinge(node, np.float32(0), _RELU)
+    hinge = _hinge(node, 0.0, _RELU)
     return hinge.formula("rr_hinge({0}, 0, &layer)", np.zeros_like)
 
 
@@ -88,7 +88,7 @@ def _relu6(node: Node) -> Formula:
 
 
 def _leaky_relu(node: Node) -> Formula:
-    slope = scale32(node.input(0)) * np.float32(checks.options(node).alpha) / scale32(node.output)
+    slope = node.input(0).scale * checks.options(node).alpha / node.output.scale
     hinge = _hinge(node, abs(slope))
     if slope < 0:
         return hinge.formula("rr_hinge_mirrored({0}, &layer)", lambda x: -hinge.below.apply(x))
@@ -96,7 +96,7 @@ def _leaky_relu(node: Node) -> Formula:
 
 
 def _abs(node: Node) -> Formula:
-    hinge = _hinge(node, scale32(node.input(0)) / scale32(node.output))
+    hinge = _hinge(node, node.input(0).scale / node.output.scale)
     return hinge.formula("rr_hinge({0}, -1, &layer)", lambda x: hinge.below.apply(-x))
 
 
@@ -159,9 +159,9 @@ def _sigmoid_int16(node: Node) -> Formula:
 def _hard_swish(node: Node) -> Formula:
     """x * relu6(x + 3) / 6, in TFLite Micro's 16-bit steps."""
     source, output = node.input(0), node.output
-    fine_scale = scale32(source) / np.float32(128)
-    to_output = scaling.factor(fine_scale / scale32(output))
-    to_ramp = scaling.factor(fine_scale / np.float32(3 / 32768))
+    fine_scale = source.scale / 128
+    to_output = scaling.factor(fine_scale / output.scale)
+    to_ramp = scaling.factor(fine_scale / (3 / 32768))
     checks.require(to_output.shift <= 0, "its output's scale is too small", checks.FROM_FLOAT)
 
     def times(x: Array, by: Factor) -> Array:
@@ -182,8 +182,8 @@ def _elu(node: Node) -> Formula:
     source, output = node.input(0), node.output
 
     def evaluate(stored: Array) -> Array:
-        x = (stored - source.zero_point).astype(np.float32) * scale32(source)
-        y = np.where(x < 0, curves.exp32(np.minimum(x, 0)) - 1, x) * (1 / scale32(output))
+        x = (stored - source.zero_point).astype(np.float32) * np.float32(source.scale)
+        y = np.where(x < 0, curves.exp32(np.minimum(x, 0)) - 1, x) * (1 / np.float32(output.scale))
         return np.asarray(np.clip(scaling.round_away(y) + output.zero_point, -128, 127), np.int64)
 
     return _table_only(evaluate)
@@ -192,7 +192,7 @@ def _elu(node: Node) -> Formula:
 def _rsqrt(node: Node) -> Formula:
     """Zero gives the largest value, and so does a negative input."""
     source, output = node.input(0), node.output
-    to_output = scaling.factor(1 / float(np.sqrt(scale32(source)) * scale32(output)))
+    to_output = scaling.factor(1 / (math.sqrt(source.scale) * output.scale))
 
     def one(x: int) -> int:
         if x <= 0:

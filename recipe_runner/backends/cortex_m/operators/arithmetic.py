@@ -9,7 +9,7 @@ import numpy as np
 from recipe_runner.backends.cortex_m.compiler import c_text, fixed_point
 from recipe_runner.backends.cortex_m.operators import checks, scaling
 from recipe_runner.backends.cortex_m.operators.elementwise import Formula
-from recipe_runner.backends.cortex_m.operators.scaling import Factor, scale32
+from recipe_runner.backends.cortex_m.operators.scaling import Factor
 from recipe_runner.graphs.tflite.graph import Array, Node, Tensor
 
 _SIGNS = {"ADD": "+", "SUB": "-", "MUL": "*", "DIV": "/"}
@@ -46,7 +46,8 @@ def _operand(tensor: Tensor, gain: int = 1, real: float = 1.0) -> _Operand:
 
 
 def _arithmetic(node: Node) -> Formula:
-    types = ("int8", "float32", "int32") if node.op == "DIV" else (*checks.ALL_PRECISIONS, "int32")
+    # tflite-micro's int8 DIV shifts by over 31 bits for small numerators: no result is "the same".
+    types = ("float32", "int32") if node.op == "DIV" else (*checks.ALL_PRECISIONS, "int32")
     kind = checks.precision(node, *types, inputs=2)
     if kind == "float32":
         return _float_arithmetic(node)
@@ -55,13 +56,13 @@ def _arithmetic(node: Node) -> Formula:
     checks.require_symmetric(*node.present_inputs, node.output)
     a, b, scale = _QUANTIZED[node.op](node, node.input(0), node.input(1))
     result = scaling.result(scale, node.output, checks.activation(node))
-    combine = _COMBINE.get(node.op)
+    combine = _COMBINE[node.op]
     return Formula(
         f"rr_{node.op.lower()}({{0}}, {{1}}, &layer)",
         "arithmetic.h",
         c_text.struct("rr_binary", "layer", a=a, b=b, result=result),
-        cycles={"MUL": 8, "DIV": 90}.get(node.op, 12),
-        evaluate=(lambda x, y: result.apply(combine(a.apply(x), b.apply(y)))) if combine else None,
+        cycles=8 if node.op == "MUL" else 12,
+        evaluate=lambda x, y: result.apply(combine(a.apply(x), b.apply(y))),
     )
 
 
@@ -85,17 +86,16 @@ def _int32_arithmetic(node: Node) -> Formula:
 
 
 def _aligned(node: Node, a: Tensor, b: Tensor) -> tuple[_Operand, _Operand, Factor]:
-    """Both operands go to a finer common scale. SUB alone works that out in single precision."""
+    """Both operands go to a finer common scale."""
     squares = node.op == "SQUARED_DIFFERENCE"
     gain = 1 << ((7, 0) if squares else (20, 15))[a.dtype.itemsize - 1]
-    real = np.float32 if node.op == "SUB" else np.float64
-    common = real(2 * max(a.scale, b.scale))
-    first, second = (_operand(t, gain, float(real(t.scale) / common)) for t in (a, b))
+    common = 2 * max(a.scale, b.scale)
+    first, second = (_operand(tensor, gain, tensor.scale / common) for tensor in (a, b))
     largest = (scaling.reach(a) + scaling.reach(b)) * gain // 2 + 2
     if squares:
         scale = scaling.factor(common**2 / (gain**2 * node.output.scale), largest**2)
     else:
-        scale = scaling.factor(common / real(gain * node.output.scale), largest)
+        scale = scaling.factor(common / (gain * node.output.scale), largest)
     return first, second, scale
 
 
@@ -104,18 +104,11 @@ def _product(node: Node, a: Tensor, b: Tensor) -> tuple[_Operand, _Operand, Fact
     return _operand(a), _operand(b), scaling.factor(a.scale * b.scale / node.output.scale, largest)
 
 
-def _quotient(node: Node, a: Tensor, b: Tensor) -> tuple[_Operand, _Operand, Factor]:
-    scale = scaling.factor(scale32(a) / (scale32(b) * scale32(node.output)))
-    checks.require(scale.shift <= 23, "its output's scale is too small", checks.FROM_FLOAT)
-    return _operand(a), _operand(b), scale
-
-
 _QUANTIZED = {
     "ADD": _aligned,
     "SUB": _aligned,
     "SQUARED_DIFFERENCE": _aligned,
     "MUL": _product,
-    "DIV": _quotient,
 }
 
 
@@ -178,7 +171,7 @@ def _select(node: Node) -> Formula:
 
 
 FORMULAS: dict[str, Callable[[Node], Formula]] = {
-    **dict.fromkeys(_QUANTIZED, _arithmetic),
+    **dict.fromkeys([*_QUANTIZED, "DIV"], _arithmetic),
     **dict.fromkeys(_COMPARISONS, _compare),
     **dict.fromkeys(_LOGIC, _logic),
     "ADD_N": _add_n,

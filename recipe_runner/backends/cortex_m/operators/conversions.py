@@ -31,7 +31,7 @@ def _quantize(node: Node) -> Formula:
 def _from_float(output: Tensor) -> Formula:
     checks.common_type([output], "int8", "uint8", "int16")
     checks.require(1e-30 < output.scale < 1e30, "its scale is out of range", checks.FROM_FLOAT)
-    half, limits = scaling.scale32(output) / 2, np.iinfo(output.dtype)
+    half, limits = np.float32(output.scale) / 2, np.iinfo(output.dtype)
     setup = c_text.struct(
         "rr_quantizer",
         "layer",

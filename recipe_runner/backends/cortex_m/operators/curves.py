@@ -20,7 +20,7 @@ def _fixed(real: float, fraction_bits: int = 31) -> int:
 
 
 def _times(a: Array, b: Array | int) -> Array:
-    return np.asarray((a * b + 2**30) >> 31)
+    return np.asarray(a * b + 2**30, np.int64) >> 31
 
 
 def halved(x: Array, times: int) -> Array:

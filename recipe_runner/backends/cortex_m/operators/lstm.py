@@ -16,7 +16,6 @@ from recipe_runner.backends.cortex_m.operators import (
     scaling,
     weighted,
 )
-from recipe_runner.backends.cortex_m.operators.scaling import scale32
 from recipe_runner.graphs.tflite.graph import Array, Node, Tensor
 
 # Positions among the node's inputs. Each group is in the order input, forget, cell, output.
@@ -121,8 +120,7 @@ def _source(
     symmetric = not any(tensor.zero_point for tensor in tensors)
     checks.require(symmetric, "its weights have a zero point", checks.FROM_FLOAT)
     largest = matrices.largest_sum(weights, scaling.reach(values), biases)
-    products = (float(scale32(values) * scale32(tensor)) for tensor in tensors)
-    factors = [scaling.factor(product / _GATE_SCALE, largest) for product in products]
+    factors = [scaling.factor(values.scale * t.scale / _GATE_SCALE, largest) for t in tensors]
     if values.dtype == np.int16:
         checks.require(largest < 2**31, "its sums may overflow 32 bits", "Quantize it to int8.")
         scaling.require_wide(max(factor.shift for factor in factors))

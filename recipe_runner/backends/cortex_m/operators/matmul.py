@@ -99,7 +99,7 @@ def _sum(node: Node, depth: int) -> _Sum:
     checks.require_symmetric(a, b, output)
     bias = node.optional_input(2)
     largest = scaling.ANY_SIZE if bias else depth * scaling.reach(a) * scaling.reach(b)
-    scale = scaling.factor(float(scaling.scale32(a) * scaling.scale32(b)) / output.scale, largest)
+    scale = scaling.factor(a.scale * b.scale / output.scale, largest)
     if wide := weighted.sums_are_wide(node, bias):
         scaling.require_wide(scale.shift)
     result = scaling.result(scale, output, checks.activation(node))

@@ -83,7 +83,7 @@ LOWERINGS: dict[str, Lowering] = {
 }
 
 
-def lower_plain(node: Node, site: Site) -> Kernel:
+def lower_plain(node: Node, site: Site) -> Kernel | None:
     if node.op not in LOWERINGS:
         reason = "it is a custom operator" if node.custom_code else "it has no Cortex-M kernel"
         raise Unsupported(reason, _WAYS_OUT.get(node.kind, checks.REPLACE))

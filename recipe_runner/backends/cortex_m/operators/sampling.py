@@ -83,6 +83,7 @@ def resize_nearest(node: Node, site: Site) -> Kernel:
 def _neighbours(node: Node, size: int, out: int, step: int) -> tuple[Array, Array]:
     """For each output: the offsets of the two inputs round it, and the second one's share."""
     centred = checks.options(node).halfPixelCenters
+    places: Array
     if node.output.dtype == np.float32:
         unit, places = 1, _centres(node, size, out) - np.float32(0.5 if centred else 0)
     else:

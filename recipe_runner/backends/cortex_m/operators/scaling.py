@@ -39,10 +39,10 @@ def wrapped(x: Array) -> Array:
     return x.astype(np.int32).astype(np.int64)
 
 
-def factor(real: float | np.floating, largest: int = ANY_SIZE) -> Factor:
+def factor(real: float, largest: int = ANY_SIZE) -> Factor:
     """Multiplication by `real`, of operands whose size is at most `largest`."""
     require(0 <= real < 2**30, f"its scales differ by a factor of {real:.3g}", FROM_FLOAT)
-    return exact_factor(fixed_point.quantize_multiplier(float(real)), largest)
+    return exact_factor(fixed_point.quantize_multiplier(real), largest)
 
 
 def exact_factor(multiplier: Multiplier, largest: int) -> Factor:
@@ -62,11 +62,6 @@ def reach(tensor: Tensor) -> int:
     """The farthest that a stored value can be from the zero point."""
     limits = np.iinfo(tensor.dtype)
     return max(int(limits.max) - tensor.zero_point, tensor.zero_point - int(limits.min))
-
-
-def scale32(tensor: Tensor) -> np.float32:
-    """For the operators in which TFLite Micro combines scales in single precision."""
-    return np.float32(tensor.scale)
 
 
 def round_away(x: Array) -> Array:

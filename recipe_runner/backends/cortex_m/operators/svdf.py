@@ -7,7 +7,6 @@ import numpy as np
 from recipe_runner.backends.cortex_m.compiler import c_text
 from recipe_runner.backends.cortex_m.compiler.kernel import Kernel, Site, Style
 from recipe_runner.backends.cortex_m.operators import checks, loops, matrices, scaling, weighted
-from recipe_runner.backends.cortex_m.operators.scaling import scale32
 from recipe_runner.graphs.tflite.graph import Array, Node
 
 
@@ -77,12 +76,12 @@ def _integer_step(
     checks.require_scales(node.input(1), node.input(2), state)
     matrix = matrices.pack(features, np.zeros(len(features)), source, style)
     to_state = scaling.factor(
-        scale32(source) * scale32(node.input(1)) / scale32(state),
+        source.scale * node.input(1).scale / state.scale,
         matrices.largest_sum(features, scaling.reach(source)),
     )
     by_unit = times.reshape(len(biases), -1).astype(np.int64)
     to_output = scaling.factor(
-        scale32(state) * scale32(node.input(2)) / scale32(output),
+        state.scale * node.input(2).scale / output.scale,
         matrices.largest_sum(by_unit, scaling.reach(state), biases),
     )
     layer = c_text.struct(

@@ -85,10 +85,8 @@ def channels_of(node: Node, source: Tensor, weights: Tensor, bias: Tensor | None
     checks.require(len(scales) in (1, output.shape[-1]), "its weights lack a scale per channel")
     symmetric = quantization and not any(quantization.zero_points)
     checks.require(symmetric, "its weights have a zero point", checks.FROM_FLOAT)
-    products = [source.scale * scale for scale in scales]
-    if node.op == "FULLY_CONNECTED" and len(scales) == 1:
-        products = [float(np.float32(products[0]))]
-    multipliers, shifts, _ = zip(*(scaling.factor(p / output.scale) for p in products), strict=True)
+    factors = (scaling.factor(source.scale * scale / output.scale) for scale in scales)
+    multipliers, shifts, _ = zip(*factors, strict=True)
     if wide := sums_are_wide(node, bias):
         scaling.require_wide(max(shifts))
     limits = fixed_point.activation_range(checks.activation(node), output)

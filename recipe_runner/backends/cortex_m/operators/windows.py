@@ -19,7 +19,11 @@ def depthwise(node: Node, site: Site) -> Kernel:
     checks.require(len(weights) == 1 and not rest, "its weights do not fit its input")
     lanes = math.gcd(multiplier if multiplier > 1 else filters, 1 if site.style.save_flash else 4)
     biases = weighted.biases_of(node, 2, source, filters)
-    fields = {"shape": (image, multiplier, lanes), "weights": "$weights", "biases": "$biases"}
+    fields: dict[str, object] = {
+        "shape": (image, multiplier, lanes),
+        "weights": "$weights",
+        "biases": "$biases",
+    }
     if kind == "float32":
         constants = {"biases": biases}
         body = c_text.struct("rr_float_depthwise", "layer", **fields, **weighted.float_limits(node))
