@@ -28,7 +28,7 @@ class Plan:
 
 
 def plan(flow: Flow, policy: Delegate, costs: Costs) -> Plan:
-    _check_names(flow, policy)
+    check_names(flow, policy)
     reasons = {node.name: why for node in flow.nodes if (why := _objection(node, policy))}
     if reasons and policy.fallback == "forbid":
         refuse(flow, reasons)
@@ -60,7 +60,7 @@ def _objection(node: Node, policy: Delegate) -> str:
     return objection_of_recipe(node, policy) or node.unsupported
 
 
-def _check_names(flow: Flow, policy: Delegate) -> None:
+def check_names(flow: Flow, policy: Delegate) -> None:
     """A misspelt entry would otherwise deny nothing, in silence."""
     for key, entries in (("allow", policy.ops.allow or ()), ("deny", policy.ops.deny)):
         for entry in entries:

@@ -1,7 +1,5 @@
 """What Rockchip's compiler is told. Both the controller and the workers read this."""
 
-from typing import Literal
-
 from pydantic import BaseModel
 
 from recipe_runner.backends.linux.settings import Packing
@@ -16,8 +14,6 @@ class CompileOptions(BaseModel, frozen=True):
     platform: str
     int8: bool = False
     """Quantize a float graph. Otherwise it is fp16, but for any Q/DQ nodes of its own."""
-    algorithm: Literal["normal", "kl_divergence"] = "normal"
-    """How the toolkit chooses ranges: `normal` is min-max."""
     batch: int = 1
     pixels: Pixels | None = None
     """The normalization to fold into the image input."""

@@ -15,22 +15,21 @@ from typing import Any
 import numpy as np
 import onnx
 from pydantic import BaseModel
-from ruamel.yaml import YAML
 
-from recipe_runner.arrays import Array, Row
-from recipe_runner.backends.rknn import layer_table
+from recipe_runner.arrays import Array, Arrays, Row
+from recipe_runner.backends.rknn import hybrid_file, layer_table
 from recipe_runner.backends.rknn.marks import Marks, mark
 from recipe_runner.backends.rknn.options import CompileOptions
 from recipe_runner.backends.rknn.sandbox import Sandbox, sandbox
 from recipe_runner.backends.rknn.tracing import FusedNode, Trace
+from recipe_runner.graphs.onnx.count import macs_by_node
 from recipe_runner.graphs.onnx.index import name_nodes
-
-Ranges = Mapping[str, tuple[float, float]]
 
 _SOURCE, _STATE, _GRAPH = "source.onnx", "prepared.json", "graph.onnx"
 # The toolkit chooses these names.
-_STEP_FILES = ("graph.model", "graph.data", "graph.quantization.cfg")
-_FUSED = "check3_fuse_ops.onnx"
+_HYBRID = "graph.quantization.cfg"
+_STEP_FILES = ("graph.model", "graph.data", _HYBRID)
+_CALIBRATION_MACS, _CALIBRATION_ROWS = 4 * 10**9, (8, 128)
 
 
 class Prepared(BaseModel):
@@ -48,7 +47,7 @@ def prepare(
     folder: Path,
     model: onnx.ModelProto,
     options: CompileOptions,
-    rows: Iterable[Mapping[str, Array]] = (),
+    rows: Arrays | Sequence[Row] = (),
     cpu_tensors: Collection[str] = (),
 ) -> None:
     """Fill `folder`. `rows` calibrate an int8 build; the makers of `cpu_tensors` go to the CPU."""
@@ -60,7 +59,7 @@ def prepare(
     if options.int8:
         with sandbox(marks) as box:
             toolkit = _load(box, marked, state)
-            dataset = _write_dataset(box.folder, marks, rows, folder / "first.npz")
+            dataset = _write_dataset(box.folder, marks, _some(rows, model), folder / "first.npz")
             box.call(toolkit.hybrid_quantization_step1, dataset, rknn_batch_size=_batch(options))
             state.fused = _read_fused(box)
             box.call(toolkit.release)
@@ -80,10 +79,7 @@ def prepare_again(folder: Path, earlier: Path, cpu_tensors: Collection[str]) -> 
         names = [feed.spec.name for feed in Prepared.read(earlier).marks.feeds]
         row = dict(zip(names, first.values(), strict=True))
     prepare(folder, model, options, [row], cpu_tensors)
-    calibrated = YAML(typ="safe").load(earlier / _STEP_FILES[2])["quantize_parameters"]
-    with _editing(folder / _STEP_FILES[2]) as config:
-        for name, entry in config["quantize_parameters"].items():
-            entry.update(min=calibrated[name]["min"], max=calibrated[name]["max"])
+    hybrid_file.copy_ranges(earlier / _HYBRID, folder / _HYBRID)
 
 
 @dataclass
@@ -129,23 +125,20 @@ class Compiled:
 
 @contextmanager
 def compiled(
-    folder: Path, keep_float: Collection[str] = (), ranges: Ranges | None = None
+    folder: Path, keep_float: Collection[str] = (), ranges: hybrid_file.Ranges | None = None
 ) -> Iterator[Compiled]:
     """Compile a prepared folder, which is only read.
 
-    For int8, the nodes named in `keep_float` run in fp16, and `ranges`, by tensor name, narrow the
-    toolkit's own: that gives calibration methods that it lacks.
+    For int8, the nodes named in `keep_float` run in fp16, and `ranges`, by tensor name, replace
+    the toolkit's own.
     """
     state, source = Prepared.read(folder), onnx.load(folder / _SOURCE)
     with sandbox(state.marks) as box:
         if state.options.int8:
             for name in _STEP_FILES:
                 shutil.copyfile(folder / name, box.folder / name)
-            with _editing(box.folder / _STEP_FILES[2]) as config:
-                _narrow(config["quantize_parameters"], state.marks, ranges or {})
-                tensors = Trace(source, state.marks, state.fused).tensors_of(keep_float)
-                known = sorted(tensors & set(config["quantize_parameters"]))
-                config["custom_quantize_layers"] = dict.fromkeys(known, "float16")
+            names = Trace(source, state.marks, state.fused)
+            hybrid_file.apply(box.folder / _HYBRID, names, keep_float, ranges or {})
             toolkit = box.toolkit()
             box.call(toolkit.hybrid_quantization_step2, *_STEP_FILES)
         else:
@@ -174,12 +167,18 @@ def _load(box: Sandbox, marked: onnx.ModelProto, state: Prepared) -> Any:
     box.call(
         toolkit.config,
         target_platform=state.options.platform,
-        quantized_algorithm=state.options.algorithm,
         op_target=dict.fromkeys(state.cpu_tensors, "cpu") or None,
         **normalization,
     )
     box.call(toolkit.load_onnx, _GRAPH)
     return toolkit
+
+
+def _some(rows: Arrays | Sequence[Row], model: onnx.ModelProto) -> Iterator[Row]:
+    """The toolkit calibrates slowly, and its ranges count only for tensors of its own making."""
+    affordable = _CALIBRATION_MACS // (sum(macs_by_node(model).values()) or 1)
+    count = min(len(rows), int(np.clip(affordable, *_CALIBRATION_ROWS)))
+    return (rows[number * len(rows) // count] for number in range(count))
 
 
 def _write_dataset(
@@ -198,26 +197,9 @@ def _write_dataset(
 
 
 def _read_fused(box: Sandbox) -> list[FusedNode]:
+    """The toolkit saves the graph, under a rising number, after each stage that changes it."""
+    last = max(box.folder.glob("check[0-9]*.onnx"), default=box.folder / _GRAPH)
     return [
         FusedNode(name=node.name, op=node.op_type, inputs=node.input, outputs=node.output)
-        for node in onnx.load(box.folder / _FUSED).graph.node
+        for node in onnx.load(last).graph.node
     ]
-
-
-@contextmanager
-def _editing(path: Path) -> Iterator[Any]:
-    yaml = YAML(typ="safe")
-    config = yaml.load(path)
-    yield config
-    yaml.dump(config, path)
-
-
-def _narrow(entries: Mapping[str, Any], marks: Marks, ranges: Ranges) -> None:
-    for tensor, (low, high) in ranges.items():
-        marked = marks.tensors.get(tensor)
-        for name in (marked, f"{marked}_int8", f"{marked}-rs"):
-            entry = entries.get(name or "")
-            if entry and len(entry["min"]) == 1:
-                new = max(entry["min"][0], float(low)), min(entry["max"][0], float(high))
-                if new[0] < new[1]:
-                    entry.update(min=[new[0]], max=[new[1]])

@@ -15,7 +15,7 @@ from recipe_runner.graphs.onnx.index import GraphIndex
 
 _CONVERSIONS = frozenset({"Cast", "QuantizeLinear", "DequantizeLinear", "Identity", "Dropout"})
 # What the compiler adds around a node, and removes wherever it can.
-_LAYOUT = _CONVERSIONS | {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"}
+LAYOUT = _CONVERSIONS | {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"}
 _AFFINE = frozenset({"Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization"})
 
 
@@ -88,9 +88,9 @@ class Trace:
         found: dict[str, list[FusedNode]] = {}
         lost = []
         for node in self.index.nodes:
-            layout = node.op_type in _LAYOUT
+            layout = node.op_type in LAYOUT
             mentions = self._mentions[node.name]
-            found[node.name] = [made for made in mentions if (made.op in _LAYOUT) == layout]
+            found[node.name] = [made for made in mentions if (made.op in LAYOUT) == layout]
             if not (found[node.name] or layout or self.index.is_constant(node)):
                 found[node.name] = self._absorbed_before(node, found)
                 lost += [] if found[node.name] else [node]
@@ -113,14 +113,14 @@ class Trace:
         """For a node that has lost its name: what makes its result, or holds it as a bias."""
         if mentions := self._mentions[node.name]:
             maker = mentions[0]
-            while maker.op in _LAYOUT and maker.inputs[0] in self._makers:
+            while maker.op in LAYOUT and maker.inputs[0] in self._makers:
                 maker = self._makers[maker.inputs[0]]
             return [maker]
         varying = [name for name in node.input if name not in self.index.constants]
         if node.op_type not in _AFFINE or len(varying) != 1:
             return []
         before = self.index.producer.get(varying[0])
-        while before is not None and before.op_type in _LAYOUT:
+        while before is not None and before.op_type in LAYOUT:
             before = self.index.producer.get(before.input[0])
         return [m for m in found[before.name][-1:] if "Conv" in m.op] if before else []
 
@@ -130,7 +130,7 @@ class Trace:
         """The fusion of a pattern goes by the name of its last node."""
         readers = list(self.index.readers[node.output[0]])
         for reader in readers:
-            if reader.op_type not in _LAYOUT:
+            if reader.op_type not in LAYOUT:
                 return found[reader.name][:1]
             readers += self.index.readers[reader.output[0]]
         return []
@@ -146,11 +146,11 @@ class Trace:
         found: dict[str, Layer] = {}
         for layer in self.layers:
             name = next((name for name in names if layer.name.startswith(name)), None)
-            added = layer.op in _LAYOUT or layer.op == "exDataConvert"
+            added = layer.op in LAYOUT or layer.op == "exDataConvert"
             if name and (name == layer.name or not added):
                 found[name] = layer if layer.device == "cpu" else found.get(name, layer)
         for made in self.fused:
-            if made.name not in found and made.op not in _LAYOUT:
+            if made.name not in found and made.op not in LAYOUT:
                 hosts = (found.get(self._makers[n].name) for n in made.inputs if n in self._makers)
                 if on_npu := [host for host in hosts if host and _can_host(host)]:
                     found[made.name] = on_npu[-1]
@@ -158,4 +158,4 @@ class Trace:
 
 
 def _can_host(layer: Layer) -> bool:
-    return layer.device != "cpu" and layer.op not in _LAYOUT
+    return layer.device != "cpu" and layer.op not in LAYOUT

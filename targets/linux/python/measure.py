@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from deployed import Model
+from deployed import AcceleratorError, Model
 from deployed.model import Array
 
 WARM_UP_SECONDS, SECONDS = 0.2, 1.0
@@ -66,4 +66,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except AcceleratorError as error:
+        print(error)  # on standard output, where no library's last words follow it
+        sys.exit(1)

@@ -1,0 +1,44 @@
+"""Word error rates of whisper-tiny on the RK3588 and of wav2vec2-base on a Linux CPU.
+
+nox -s bench -- speech whisper|wav2vec2 [options of deploy]
+
+The first run exports the model from Hugging Face, at a pinned revision, into out/models.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from recipe_runner.toolchains.catalog import Toolchain
+from recipe_runner.toolchains.provision import interpreter, is_complete, provision
+
+ROOT = Path(__file__).resolve().parents[1]
+RECIPES = {"whisper": "whisper-rk3588.yaml", "wav2vec2": "wav2vec2-cpu.yaml"}
+
+
+def export(name: str, folder: Path) -> None:
+    environment = ROOT / ".nox" / "export"
+    if not is_complete(environment):
+        provision(Toolchain(ROOT / "environments" / "export.in"), environment)
+    partial = folder.with_suffix(".partial")
+    script = ROOT / "recipes" / "speech" / "export.py"
+    subprocess.run([interpreter(environment), script, name, partial], check=True)
+    partial.rename(folder)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=list(RECIPES))
+    arguments, options = parser.parse_known_args()
+    models = Path(os.environ.setdefault("MODELS", str(ROOT / "out" / "models")))
+    if not (models / arguments.model).exists():
+        export(arguments.model, models / arguments.model)
+    recipe = ROOT / "recipes" / "speech" / RECIPES[arguments.model]
+    runner = Path(sys.executable).with_name("recipe-runner")
+    return subprocess.run([runner, "deploy", recipe, *options], check=False).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())

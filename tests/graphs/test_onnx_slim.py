@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+
+from recipe_runner.backends.rknn.repairs import REPAIRS
+from recipe_runner.graphs.onnx import slim
+from recipe_runner.graphs.onnx.count import macs_by_node
+from recipe_runner.graphs.onnx.index import signature_of
+from recipe_runner.job import Job
+from tests.support.onnx_graphs import SAME, difference, onnx_graph, ops_of
+
+ALL = [(name, run) for name, run, _ in slim.PASSES]
+AROUND = [0, 0, 1, 1, 0, 0, 1, 1]
+
+
+def slimmed(model, passes=ALL):
+    job = Job(None)
+    result = slim.apply(model, passes, job)
+    assert job.findings.warnings == []
+    assert difference(model, result) < 1e-5
+    assert signature_of(result) == signature_of(model)
+    return result, {saving.name: saving for saving in job.details.savings}
+
+
+def noise(*shape):
+    return np.random.default_rng(1).normal(0, 0.3, shape).astype("float32")
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("p = Pad(x, pads) y = Conv(p, w)", ["Conv"]),
+        ("p = Pad(x, pads) y = AveragePool<kernel_shape=[3,3]>(p)", ["AveragePool"]),
+        ("r = Relu(x) p = Pad(r, pads) y = MaxPool<kernel_shape=[3,3]>(p)", ["Relu", "MaxPool"]),
+        ("p = Pad(x, pads) y = MaxPool<kernel_shape=[3,3]>(p)", ["Pad", "MaxPool"]),
+        ('p = Pad<mode="reflect">(x, pads) y = Conv(p, w)', ["Pad", "Conv"]),
+        ("v = Mul(w, w) y = Conv(x, v)", ["Conv"]),
+        ("a = Relu(x) b = Relu(x) y = Add(a, b)", ["Relu", "Add"]),
+        ("a = Transpose<perm=[0,2,3,1]>(x) b = Tanh(a) y = Transpose<perm=[0,3,1,2]>(b)", ["Tanh"]),
+        (
+            "a = Transpose<perm=[0,2,3,1]>(x) b = Tanh(a) y = Transpose<perm=[0,2,3,1]>(b)",
+            ["Transpose", "Tanh", "Transpose"],
+        ),
+    ],
+)
+def test_what_is_left(body, left):
+    result, _ = slimmed(onnx_graph(body, w=(4, 4, 3, 3), pads=AROUND))
+    assert [op for op in ops_of(result) if op != "Identity"] == left
+
+
+def test_duplicate_weights_are_stored_once():
+    weights = noise(4, 4, 3, 3)
+    model = onnx_graph("a = Conv(x, v) b = Relu(a) y = Conv(b, w)", v=weights, w=weights)
+    assert slimmed(model)[1]["duplicate weights"].flash == weights.nbytes
+
+
+def test_a_pointwise_convolution_moves_behind_the_global_mean():
+    body = "a = Conv(x, w, b) y = ReduceMean<axes=[2,3], keepdims=0>(a)"
+    result, _ = slimmed(onnx_graph(body, w=(6, 4, 1, 1), b=(6,)))
+    assert sum(macs_by_node(result).values()) == 6 * 4
+
+
+@pytest.mark.parametrize(("last", "kept"), [("", 3), (f"<{SAME}>", 4)])
+def test_constant_and_unused_channels_go(last, kept):
+    first, depthwise, final = noise(6, 4, 3, 3), noise(6, 1, 1, 1), noise(2, 6, 3, 3)
+    first[:2], final[:, 2] = 0, 0
+    bias = np.array([-1, 1, 0, 0, 0, 0], "float32")  # after the Relu: a zero, and another constant
+    body = f"a = Conv(x, u, b) r = Relu(a) d = Conv<group=6>(r, v) y = Conv{last}(d, w)"
+    result, savings = slimmed(onnx_graph(body, u=first, b=bias, v=depthwise, w=final))
+    assert macs_by_node(result)["n_d"] == kept * 6 * 6
+    assert savings["constant and unused channels"].macs > 0
+
+
+def test_channels_go_between_dense_layers():
+    first = noise(8, 5)
+    first[:, 0] = 0
+    body = "a = Gemm(x, u, b) r = Sigmoid(a) y = Gemm<transB=1>(r, w)"
+    result, _ = slimmed(onnx_graph(body, "float[1,8] x", u=first, b=(5,), w=(3, 5)))
+    assert macs_by_node(result) == {"n_a": 32, "n_r": 0, "n_y": 12}
+
+
+def test_an_unused_input_stays():
+    slimmed(onnx_graph("i = Identity(x) y = Relu(i)", "float[1,4] x, float[1,2] unused"))
+
+
+def swap_activation(model):
+    model.graph.node[0].op_type = "Tanh"
+
+
+def crash(model):
+    raise KeyError("a bug")
+
+
+@pytest.mark.parametrize(("faulty", "said"), [(swap_activation, "changed"), (crash, "failed")])
+def test_a_faulty_pass_is_left_out_with_a_warning(faulty, said):
+    job = Job(None)
+    result = slim.apply(onnx_graph("y = Relu(x)"), [("faulty", faulty)], job)
+    assert ops_of(result) == ["Relu"]
+    assert f"'faulty' {said}" in job.findings.warnings[0]
+    assert job.details.savings == []
+
+
+@pytest.mark.parametrize("opset", [12, 17])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Selu(x)",
+        "y = Celu<alpha=2.0>(x)",
+        "y = Softsign(x)",
+        "t = Tanh(x) y = Mean(x, t, x)",
+        "t = Tanh(x) y = Min(x, t)",
+        "y = ReduceL1<axes=[1]>(x)",
+        "y = ReduceSumSquare<axes=[-1], keepdims=0>(x)",
+        "y = ReduceMax<axes=[2,3], keepdims=0>(x)",
+        'p = Pad<mode="edge">(x, pads) y = AveragePool<kernel_shape=[3,3]>(p)',
+    ],
+)
+def test_rknn_repairs_replace_the_operator_exactly(body, opset):
+    model = onnx_graph(body, opset=opset, pads=AROUND)
+    result, _ = slimmed(model, REPAIRS.items())
+    assert ops_of(model)[-1] not in ops_of(result)
+
+
+@pytest.mark.parametrize("padding", [SAME, 'auto_pad="SAME_UPPER", strides=[2,2]'])
+def test_rknn_repairs_make_a_pool_count_its_padding(padding):
+    model = onnx_graph(f"y = AveragePool<kernel_shape=[3,3], {padding}>(x)")
+    assert ops_of(slimmed(model, REPAIRS.items())[0]) == ["AveragePool", "Mul"]
+
+
+def test_macs():
+    model = onnx_graph(
+        f"""a = Conv<{SAME}, group=2>(x, w) b = ConvTranspose<strides=[2,2]>(a, t)
+        c = MatMul(b, m) y = Einsum<equation="bcij,bcjk->bcik">(c, e)""",
+        w=(6, 2, 3, 3),
+        t=(6, 2, 2, 2),
+        m=(16, 3),
+        e=(1, 2, 3, 5),
+    )
+    expected = [6 * 64 * 18, 6 * 64 * 8, 2 * 16 * 3 * 16, 2 * 16 * 3 * 5]
+    assert list(macs_by_node(model).values()) == expected

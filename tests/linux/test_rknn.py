@@ -1,0 +1,158 @@
+"""The real rknn-toolkit2, on small graphs."""
+
+import json
+import types
+
+import numpy as np
+import pytest
+
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.onnx.runner import OnnxRunner
+from recipe_runner.graphs.probing import worst_output
+from tests.support.linux_payloads import build, package_of
+from tests.support.onnx_graphs import SAME, classifier, onnx_graph
+
+pytestmark = pytest.mark.xdist_group("rknn")
+
+
+def error_of(built, model):
+    source = OnnxRunner(model)
+    pairs = zip(built.rows, built.outputs, strict=True)
+    return max(worst_output(source.run(row), output)[0] for row, output in pairs)
+
+
+def layers(built):
+    """The compiler's own table, by the graph's names for the layers."""
+    table = json.loads((built.payload / "layers.json").read_text())["layers"]
+    return {layer["name"].partition("N")[2].partition("N")[2]: layer for layer in table}
+
+
+def test_denied_operators_move_to_the_cpu_in_the_compiled_file(tmp_path):
+    model = classifier()
+    delegate = {"ops": {"deny": ["DEPTHWISE_CONV_2D", "Softmax"]}, "min_speedup": 0}
+    quantize = {"precision": "int8", "keep_float": ["n_f"]}
+    built = build(tmp_path, model, "rk3588", quantize=quantize, delegate=delegate)
+
+    table = layers(built)
+    assert [table[name]["device"] for name in ("n_a", "n_c", "n_f", "n_y")] == ["npu", "cpu"] * 2
+    assert [table[name]["dtype"] for name in ("n_a", "n_f")] == ["int8", "float16"]
+    assert built.on_cpu == {
+        "n_c": "delegate.ops.deny lists DEPTHWISE_CONV_2D",
+        "n_y": "delegate.ops.deny lists Softmax",
+    }
+    first, depthwise, last = 16 * 27 * 1024, 16 * 9 * 1024, 16 * 144 * 1024
+    total = first + depthwise + last + 80
+    assert built.figures["delegated"].value == pytest.approx(1 - depthwise / total)
+    assert built.figures["int8_share"].value == pytest.approx(1 - last / total)
+    assert built.figures["delegated"].evidence == "static"
+    assert built.figures["partitions"].value == 4
+    assert built.figures["ram"].value > built.figures["arena"].value > 16 * 1024
+    assert (built.payload / "model.rknn").read_bytes().startswith(b"RKNN")
+    assert error_of(built, model) < 0.05
+
+
+def test_forbid_refuses_what_the_compiler_leaves_on_the_cpu(tmp_path):
+    with pytest.raises(InputError, match=r"node 'n_e' \(Acos\)"):
+        build(tmp_path, classifier("Acos"), "rk3588", delegate={"fallback": "forbid"})
+
+
+def test_a_missing_kernel_is_told_and_a_poor_subgraph_stays_on_the_cpu(tmp_path):
+    body = f"a = Conv<{SAME}>(x, w) t = Tanh(a) c = Acos(t) y = Sigmoid(c)"
+    model = onnx_graph(body, "float[1,32,32,32] x", w=(32, 32, 3, 3))
+    built = build(tmp_path, model, "rk3588", infer=False)
+    assert list(built.on_cpu) == ["n_c", "n_y"]
+    assert "below min_speedup 1.5" in built.on_cpu["n_y"]
+    assert layers(built)["n_y"]["device"] == "cpu"
+    assert any("registers custom operators" in text for text in built.run.findings.warnings)
+
+
+def test_slim_repairs_what_the_compiler_throws_on_or_leaves_on_the_cpu(tmp_path):
+    model = onnx_graph(
+        f"""a = Conv<{SAME}>(x, w) p = Pad(a, pads) b = AveragePool<kernel_shape=[3,3]>(p)
+        c = AveragePool<kernel_shape=[3,3], {SAME}>(b) d = Selu(c) e = Min(d, a)
+        y = ReduceMax<axes=[2,3]>(e)""",
+        w=(4, 4, 3, 3),
+        pads=[0, 0, 1, 1, 0, 0, 1, 1],
+    )
+    with pytest.raises(InputError, match="rknn-toolkit2 cannot compile"):
+        build(tmp_path, model, "rk3588")
+    built = build(tmp_path, model, "rk3588", quantize="fp16", delegate={"fallback": "forbid"})
+    assert built.manifest.fallback is None
+    assert error_of(built, model) < 0.01
+
+
+IMAGE = {"scale": 1 / 255, "mean": [0.4, 0.5, 0.6], "std": [0.2, 0.25, 0.3]}
+
+
+@pytest.fixture(scope="module", params=[("uint8", "int8", True), ("int8", "fp16", False)])
+def takes_pixels(request, tmp_path_factory):
+    dtype, precision, channels_first = request.param
+    front = "Identity" if channels_first else "Transpose<perm=[0,3,1,2]>"
+    shape = "1,3,6,8" if channels_first else "1,6,8,3"
+    model = onnx_graph(f"t = {front}(x) y = Conv(t, w)", f"float[{shape}] x", w=(4, 3, 3, 3))
+    pixels = np.random.default_rng(0).integers(0, 256, (5, 6, 8, 3))
+    values = ((pixels / 255 - IMAGE["mean"]) / IMAGE["std"]).astype("float32")
+    if channels_first:
+        pixels, values = pixels.transpose(0, 3, 1, 2), values.transpose(0, 3, 1, 2)
+    built = build(
+        tmp_path_factory.mktemp("pixels"),
+        model,
+        "rk3588",
+        rows=[{"x": value[None]} for value in values],
+        preprocess=[{"image": IMAGE}],
+        quantize=precision,
+        build={"input_type": dtype, "batch": 2, "core_mask": "0_1"},
+    )
+    return built, model, (pixels - (128 if dtype == "int8" else 0)).astype(dtype)
+
+
+def test_normalization_is_folded_into_a_batched_pixel_input(takes_pixels):
+    built, model, _ = takes_pixels
+    assert error_of(built, model) < 0.03
+    assert built.manifest.requires == {"librknnrt": "2.5.0"}
+
+
+def test_without_an_npu_the_cpu_model_takes_the_same_pixels_loudly(takes_pixels, caplog):
+    built, model, pixels = takes_pixels
+    with package_of(built.payload) as deployed:
+        with pytest.raises(deployed.AcceleratorError, match="rknnlite"):
+            deployed.Model(fallback=False)
+        outputs = deployed.Model().run(pixels)["y"]
+    assert "RUNNING ON THE CPU" in caplog.text
+    expected = np.concatenate([OnnxRunner(model).run(row)["y"] for row in built.rows])
+    np.testing.assert_allclose(outputs, expected, atol=1e-4)
+
+
+class StandInRuntime:
+    """Has the methods of rknn-toolkit-lite2's RKNNLite, which runs only on a board."""
+
+    version = "2.5.0"
+
+    def load_rknn(self, path):
+        return 0
+
+    def init_runtime(self, core_mask):
+        self.core_mask, self.fed = core_mask, []
+        return 0
+
+    def get_sdk_version(self):
+        return f"RKNN VERSION:\n  API: {self.version} (abc)\n  DRV: 0.9.8\n"
+
+    def inference(self, inputs):
+        self.fed += inputs
+        return [np.zeros((2, 4, 4, 6), "float32")]
+
+    def release(self):
+        pass
+
+
+def test_the_board_feeds_whole_batches_of_nhwc_and_checks_the_runtime(takes_pixels):
+    built, _, pixels = takes_pixels
+    runtime = StandInRuntime()
+    api = types.SimpleNamespace(RKNNLite=lambda: runtime)
+    with package_of(built.payload, **{"rknnlite": api, "rknnlite.api": api}) as deployed:
+        assert deployed.Model().run(pixels)["y"].shape == (5, 4, 4, 6)
+        assert runtime.core_mask == 0b11
+        assert [(fed.shape, fed.dtype) for fed in runtime.fed] == [((2, 6, 8, 3), pixels.dtype)] * 3
+        runtime.version = "2.3.2"
+        assert "2.3.2 is older than 2.5.0" in deployed.Model().fell_back

@@ -1,0 +1,91 @@
+"""Takes a graph through a Linux back end, and loads the Python package of its payload."""
+
+import importlib.util
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+from unittest import mock
+
+import onnx
+import yaml
+
+from recipe_runner.arrays import Arrays, ArrayWriter
+from recipe_runner.backends.interface import backend_for
+from recipe_runner.devices.linux.manifest import Manifest
+from recipe_runner.graphs.onnx.index import signature_of
+from recipe_runner.graphs.probing import probes
+from recipe_runner.graphs.tflite import edges, flatbuffer
+from recipe_runner.run import Artifact, Model, Run, Samples
+from tests.support.engines import run_of
+
+
+@dataclass
+class Built:
+    run: Run
+    artifact: Artifact
+    rows: list
+    outputs: list
+
+    @property
+    def payload(self):
+        return self.artifact.payload
+
+    @property
+    def manifest(self):
+        return Manifest.read(self.payload)
+
+    @property
+    def figures(self):
+        return self.run.findings.figures
+
+    @property
+    def on_cpu(self):
+        """The reason for each node."""
+        return {n.name: n.reason for n in self.run.findings.details.graph if n.device == "cpu"}
+
+
+def saved(graph, folder):
+    if isinstance(graph, onnx.ModelProto):
+        onnx.save(graph, folder / "model.onnx")
+        return Model(folder / "model.onnx", "onnx", signature_of(graph), "fp32")
+    flatbuffer.write(graph, folder / "model.tflite")
+    signature, precision = edges.signature_of(graph), edges.precision_of(graph)
+    return Model(folder / "model.tflite", "tflite", signature, precision)
+
+
+def build(folder, graph, target, *, rows=None, infer=True, **sections):
+    """Every method of the back end, on a real engine. `rows` calibrate it, and feed it."""
+    model = saved(graph, folder)
+    recipe = {"name": "tiny", "model": model.file.name, "target": target, **sections}
+    (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    rows = rows or list(probes(model.signature, 6))
+    with ArrayWriter(folder / "samples") as writer:
+        for row in rows:
+            writer.append(row)
+    samples = Samples(folder / "samples", list(map(str, range(len(rows)))))
+    with run_of(folder / "recipe.yaml", folder / "cache") as run:
+        backend = backend_for(run.target)
+        backend.check(run.recipe, run.target)
+        if "quantize" in sections:
+            calibration = samples if run.recipe.quantize.precision == "int8" else None
+            model = backend.slim(run, backend.quantize(run, model, calibration))
+        artifact = backend.build(run, model)
+        backend.benchmark(run, artifact, samples)
+        outputs = list(Arrays(backend.infer(run, artifact, samples).folder)) if infer else []
+    return Built(run, artifact, rows, outputs)
+
+
+@contextmanager
+def package_of(payload, **stand_ins):
+    """The payload's own `deployed`, with these modules in place of a vendor's."""
+    file = payload / "python" / "deployed" / "__init__.py"
+    spec = importlib.util.spec_from_file_location("deployed", file)
+    package = importlib.util.module_from_spec(spec)
+    sys.modules.update(deployed=package, **stand_ins)
+    try:
+        with mock.patch.object(sys, "dont_write_bytecode", True):
+            spec.loader.exec_module(package)
+            yield package
+    finally:
+        for name in [n for n in sys.modules if n.split(".")[0] == "deployed" or n in stand_ins]:
+            del sys.modules[name]
