@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from recipe_runner.data.tasks import box_decoding
+from recipe_runner.data.tasks.coco_map import MeanAveragePrecision, Scene
+from recipe_runner.errors import InputError
+from recipe_runner.recipe.sections.task import Task
+from tests.support.data_sets import run_in, scored, takes
+
+TASK = Task(type="detection", decode="yolox", labels=["dog", "cat"])
+
+
+def scene(found, truth):
+    return Scene(np.array(found, float).reshape(-1, 6), np.array(truth, float).reshape(-1, 6))
+
+
+def test_yolox_decodes_cells_of_each_stride():
+    output = np.zeros((1, 32 + 8 + 2, 7))  # An input of 32 by 64.
+    output[0, 8 + 3] = [0.5, 0.5, np.log(2), 0, 0.5, 0.2, 0.8]
+    output[0, 41] = [0, 0.5, 0, 0, 1, 0.9, 0]
+    expected = [[16, 0, 48, 32, 0.9, 0], [20, 8, 36, 16, 0.4, 1]]
+    np.testing.assert_allclose(box_decoding.yolox(output, (32, 64), TASK), expected)
+    with pytest.raises(InputError, match="is not YOLOX's"):
+        box_decoding.yolox(output, (64, 64), TASK)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_yolov8_suppresses_only_within_a_class(transposed):
+    anchors = np.array(
+        [
+            [10, 10, 10, 10, 0.9, 0],
+            [11, 10, 10, 10, 0.8, 0],
+            [11, 10, 10, 10, 0, 0.7],
+            [14, 10, 10, 10, 0.6, 0],
+            [30, 30, 10, 10, 0.005, 0],
+        ]
+    )
+    found = box_decoding.yolov8((anchors.T if transposed else anchors)[None], (64, 64), TASK)
+    assert found.tolist() == [
+        [5, 5, 15, 15, 0.9, 0],
+        [6, 5, 16, 15, 0.7, 1],
+        [9, 5, 19, 15, 0.6, 0],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"),
+    [
+        ([[0, 0, 10, 10, 0, 0.9], [50, 0, 10, 10, 0, 0.8]], 1),
+        ([], 0),
+        ([[0, 0, 10, 10, 1, 0.9]], 0),
+        # Recall reaches a half, which is 51 of the 101 points.
+        ([[0, 0, 10, 10, 0, 0.9]], 51 / 101),
+        # An overlap of 0.72 passes five of the ten thresholds.
+        ([[0, 0, 10, 7.2, 0, 0.9], [50, 0, 10, 7.2, 0, 0.8]], 0.5),
+        (
+            [[0, 0, 10, 10, 0, 0.9], [25, 0, 9, 9, 0, 0.8], [50, 0, 10, 10, 0, 0.7]],
+            (51 + 100 / 3) / 101,
+        ),
+        # A box within the crowd counts for nothing.
+        ([[0, 50, 9, 9, 0, 1], [0, 0, 10, 10, 0, 0.9], [50, 0, 10, 10, 0, 0.8]], 1),
+    ],
+)
+def test_map_against_values_worked_by_hand(found, expected):
+    truth = [[0, 0, 10, 10, 0, 0], [50, 0, 10, 10, 0, 0], [0, 50, 40, 40, 0, 1]]
+    metric = MeanAveragePrecision([scene(found, truth)], 100)
+    assert (metric.value, metric(np.array([1]))) == pytest.approx((expected, expected))
+
+
+def test_reweighting_agrees_with_pycocotools_on_a_resampled_set():
+    random, scenes = np.random.default_rng(0), []
+    for _ in range(12):
+        count = random.integers(5)
+        boxes = np.column_stack(
+            [random.uniform(10, 40, (count, 4)), random.integers(3, size=count)]
+        )
+        found = np.tile(boxes, (2, 1)) + random.normal(0, 2, (2 * count, 5)) * [1, 1, 1, 1, 0]
+        found = np.column_stack([found, random.random(2 * count)])
+        scenes.append(scene(found, np.column_stack([boxes, np.zeros(count)])))
+    counts = random.integers(3, size=12)
+    resampled = [one for one, count in zip(scenes, counts, strict=True) for _ in range(count)]
+    expected = MeanAveragePrecision(resampled, 100).value
+    assert 0.1 < expected < 0.9
+    assert MeanAveragePrecision(scenes, 100)(counts) == pytest.approx(expected)
+
+
+def detect(folder, model, artifact=None, **task):
+    """A cat fills the right half of each wide image, which in the input is x 32-64, y 16-48."""
+    (folder / "set").mkdir()
+    for number in range(12):
+        Image.new("RGB", (200, 100), (number, 0, 0)).save(folder / f"set/{number}.png")
+        (folder / f"set/{number}.txt").write_text("1 0.75 0.5 0.5 1")
+    task = {"type": "detection", "decode": "boxes", "labels": ["dog", "cat"], **task}
+    preprocess = [{"image": {"fit": "letterbox"}}]
+    run = run_in(folder, task=task, preprocess=preprocess, evaluation="set")
+    return scored(run, takes(1, 3, 64, 64), model, artifact), run.findings
+
+
+def test_boxes_go_back_through_the_letterbox_whoever_did_the_nms(tmp_path):
+    def with_nms(_):
+        boxes = [[[32, 16, 64, 48], [0, 0, 9, 9]]]
+        return {
+            "num_dets": [[1]],
+            "det_boxes": boxes,
+            "det_scores": [[0.5, 1]],
+            "det_classes": [[1, 1]],
+        }
+
+    raw = np.array([[[48, 32, 32, 32, 0, 0.9]]]).transpose(0, 2, 1)
+    figures, findings = detect(tmp_path, lambda _: raw, with_nms, decode="yolov8")
+    assert figures == pytest.approx(
+        {"accuracy": 1, "source_accuracy": 1, "accuracy_drop": 0, "agreement": 1}
+    )
+    assert findings.warnings == []
+
+
+def test_lost_boxes_show_in_the_drop_and_the_changes(tmp_path):
+    def model(x, least=0):
+        return [[[0.25, 0.5, 0.75, 1, 0.9 * (x[0, 0, 32, 32] >= least), 1]]]
+
+    boxes = {"format": "yxyx", "normalized": True}
+    figures, findings = detect(tmp_path, model, lambda x: model(x, 6), boxes=boxes)
+    assert (figures["accuracy_drop"], figures["agreement"]) == pytest.approx((50 / 101, 0.5))
+    assert findings.figures["accuracy_drop"].interval == pytest.approx((0.21, 0.78), abs=0.05)
+    assert {(c.source, c.artifact) for c in findings.details.changed} == {("1 cat", "nothing")}
+
+
+def test_right_boxes_of_the_wrong_class_point_at_the_labels(tmp_path):
+    _, findings = detect(tmp_path, lambda _: [[[32, 16, 64, 48, 0.9, 0]]])
+    assert "class order does not fit" in findings.warnings[0]

@@ -1,0 +1,62 @@
+"""Real models reach their published scores through the recipe's preprocessing."""
+
+import pytest
+
+from recipe_runner.graphs.onnx.runner import OnnxRunner
+from recipe_runner.graphs.tflite import edges, flatbuffer, runner
+from tests.support import needs
+from tests.support.data_sets import run_in, scored, takes
+
+
+def data(name):
+    return str(needs.data(name))
+
+
+def check(run, signature, model, expected):
+    answers = {}
+
+    def remembered(x):
+        key = hash(x.tobytes())
+        return answers[key] if key in answers else answers.setdefault(key, model(x))
+
+    assert scored(run, signature, remembered)["source_accuracy"] == pytest.approx(
+        expected, abs=0.001
+    )
+    assert run.findings.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("model", "image", "manifest", "split", "expected"),
+    [
+        ("ic_resnet8/pretrainedResnet.tflite", {}, "cifar10/labels.csv", "eval", 0.851),
+        (
+            "vww_mobilenet/vww_96_float.tflite",
+            {"scale": "1/255"},
+            "coco_open/vww_labels.csv",
+            None,
+            0.863,
+        ),
+    ],
+)
+def test_classifiers(tmp_path, model, image, manifest, split, expected):
+    graph = flatbuffer.read(needs.data(model))
+    interpreter, (spec,) = runner.LiteRT(graph), edges.signature_of(graph).inputs
+    evaluation = {"path": data(manifest), "split": split}
+    run = run_in(
+        tmp_path, task="classification", preprocess=[{"image": image}], evaluation=evaluation
+    )
+    check(run, takes(*spec.shape), lambda x: interpreter.run({spec.name: x}), expected)
+
+
+def test_yolox_nano(tmp_path):
+    session = OnnxRunner(needs.data("det_yolox_nano/yolox_nano.onnx"), optimize=True)
+    run = run_in(
+        tmp_path,
+        task={"type": "detection", "decode": "yolox", "labels": data("coco_open/labels.txt")},
+        preprocess=[{"image": {"fit": "letterbox", "anchor": "top-left", "order": "bgr"}}],
+        evaluation={
+            "path": data("coco_open/val"),
+            "annotations": data("coco_open/instances_val.json"),
+        },
+    )
+    check(run, takes(1, 3, 416, 416), lambda x: session.run({"images": x}), 0.341)
