@@ -17,6 +17,8 @@ class Layer(BaseModel):
     constant_bytes: int | None = None
     live_bytes: int | None = None
     """Working memory in use while it runs."""
+    note: str = ""
+    """How it is computed, where that saves something."""
 
 
 class Saving(BaseModel):
