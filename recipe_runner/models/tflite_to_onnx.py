@@ -1,10 +1,12 @@
 """Takes a .tflite model to ONNX: float if it computes in floats, and Q/DQ if in integers."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from recipe_runner.errors import InputError
 from recipe_runner.graphs.tflite import flatbuffer
 from recipe_runner.graphs.tflite.edges import (
     is_quantized,
@@ -13,12 +15,13 @@ from recipe_runner.graphs.tflite.edges import (
     named_outputs,
     precision_of,
 )
-from recipe_runner.graphs.tflite.editing import copy_graph
+from recipe_runner.graphs.tflite.editing import copy_graph, reshape_node
 from recipe_runner.graphs.tflite.expand import to_float
 from recipe_runner.graphs.tflite.graph import Graph, Node, Tensor
 from recipe_runner.graphs.tflite.passes.constants import fold_constants
 from recipe_runner.graphs.tflite.runner import LiteRT
 from recipe_runner.graphs.tflite.signed import to_signed
+from recipe_runner.graphs.tflite.unroll import can_unroll, unroll_lstms
 from recipe_runner.job import Job
 from recipe_runner.models import from_onnx, from_tflite
 from recipe_runner.models.settings import Converted
@@ -27,15 +30,20 @@ from recipe_runner.models.tensorflow.onnx_export import export_tflite, refuse_st
 
 def to_onnx(job: Job) -> Converted:
     graph = from_tflite.load(job)
-    source = LiteRT(copy_graph(graph), "builtin")
-    if any(n.op == "VAR_HANDLE" for n in graph.nodes) or any(t.is_variable for t in graph.tensors):
-        refuse_state()
-    precision = precision_of(graph)
-    if precision == "uint8":
-        to_signed(graph)
-    elif precision != "int8":
+    _refuse_what_onnx_lacks(graph)
+    recurrent = any(map(can_unroll, graph.nodes))
+    integer = precision_of(graph) in ("int8", "uint8") and not recurrent
+    if not integer:
         to_float(graph)
+    # XNNPACK rounds once in each layer, as ONNX's operators do.
+    source = LiteRT(copy_graph(graph), "xnnpack" if integer else "builtin")
+    if integer:
+        to_signed(graph)
+    if recurrent:
+        unroll_lstms(graph)
+        job.warn("In ONNX the LSTM starts each run afresh; in TFLite it keeps its state.")
     fold_constants(graph, LiteRT, expand=False)
+    _flatten_before_dense(graph)
     _give_float_edges(graph)
     for position, tensor in enumerate(graph.tensors):
         # tf2onnx goes by names, which a file may repeat or leave out.
@@ -44,7 +52,29 @@ def to_onnx(job: Job) -> Converted:
         path = Path(scratch, "model.tflite")
         flatbuffer.write(graph, path)
         model = export_tflite(path, list(named_inputs(graph)), list(named_outputs(graph)))
-    return from_onnx.finish(job, model, source.run, rounds=precision not in ("fp32", "fp16"))
+    return from_onnx.finish(job, model, source.run, rounds=integer)
+
+
+def _refuse_what_onnx_lacks(graph: Graph) -> None:
+    for node in graph.nodes:
+        if node.custom_code:
+            ends = [tensor.name for tensor in node.present_inputs if not tensor.is_constant]
+            hint = (
+                f"Cut it off under model, as outputs: {ends}, or choose a target that runs TFLite."
+            )
+            raise InputError(f"ONNX has no operator for {node.custom_code}", hint, key="model")
+        stateful = node.op == "VAR_HANDLE" or any(t.is_variable for t in node.present_inputs)
+        if stateful and not can_unroll(node):
+            refuse_state()
+
+
+def _flatten_before_dense(graph: Graph) -> None:
+    """tf2onnx loses the bias of a dense layer that flattens its own input."""
+    for node in [node for node in graph.nodes if node.op == "FULLY_CONNECTED"]:
+        source, width = node.input(0), node.input(1).shape[1]
+        if len(source.shape) != 2 and not (node.options and node.options.keepNumDims):
+            node.inputs[0] = flat = replace(source, shape=(source.size // width, width), data=None)
+            graph.nodes.insert(graph.nodes.index(node), reshape_node(source, flat))
 
 
 def _give_float_edges(graph: Graph) -> None:

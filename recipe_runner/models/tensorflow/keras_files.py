@@ -116,7 +116,7 @@ def _prepare_for_inference(keras: Any, layer: Any) -> None:
 
 def _outputs(model: Any) -> dict[str, Any]:
     """By the keys that the model gives them, or else by their layers' names."""
-    structure = getattr(model, "_outputs_struct", None) or getattr(model, "_nested_outputs", None)
+    structure = getattr(model, "_outputs_struct", getattr(model, "_nested_outputs", None))
     if isinstance(structure, dict) and len(structure) == len(model.outputs):
         return dict(structure)
     outputs: dict[str, Any] = {}
