@@ -67,10 +67,12 @@ def main(upgrade: bool) -> None:
     )
     installer = FOLDER / "locks" / "installer.txt"
     compile_lock(installer, [*ANY_MACHINE, *options], requirements=INSTALLER, constraints=tested)
-    for toolchain in all_toolchains():
+    others = [Toolchain(it) for it in sorted(DEV.source.parent.glob("*.in")) if it != DEV.source]
+    toolchains = [*all_toolchains(), *others]
+    for toolchain in toolchains:
         in_dev = f"/{toolchain.source.name}\n" in DEV.source.read_text()
         lock_toolchain(toolchain, options, tested if in_dev else [])
-    for toolchain in {it.conda_lock: it for it in all_toolchains()}.values():
+    for toolchain in {it.conda_lock: it for it in toolchains}.values():
         lock_conda(toolchain, upgrade)
 
 

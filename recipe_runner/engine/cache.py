@@ -155,7 +155,6 @@ class Cache:
         return self.root / "locks" / key
 
     def log_file(self, key: str) -> Path:
-        (self.root / "logs").mkdir(exist_ok=True)
         return self.root / "logs" / f"{key[:16]}.log"
 
     def recall(self, task: Task) -> Fingerprint | None:

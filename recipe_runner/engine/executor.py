@@ -83,6 +83,7 @@ class Order:
     """An empty folder. The executor leaves the worker's reply and files in it."""
     limits: Limits
     output: Output
+    log_file: Path
     stop: threading.Event
 
     def request(self) -> Request:
@@ -96,6 +97,10 @@ class Order:
             settings=settings_of(step),
             context=dict(step.context),
         )
+
+    def save_log(self) -> None:
+        self.log_file.parent.mkdir(exist_ok=True)
+        self.log_file.write_text("".join(f"{line}\n" for line in self.output.lines), "utf-8")
 
     def lay_out(self, request: Request) -> None:
         (self.work / messages.FILES).mkdir()
@@ -123,33 +128,33 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-def read_reply(order: Order, ending: Ending, log_file: Path) -> Reply:
+def read_reply(order: Order, ending: Ending) -> Reply:
     """The reply of a worker that succeeded. Otherwise raises what went wrong."""
     order.output.flush()
     if order.stop.is_set():
         raise CancelledError
     file = order.work / messages.REPLY
     if ending.status != 0 or not file.is_file() or file.is_symlink():
-        raise _crash(order, ending, log_file)
+        raise _crash(order, ending)
     reply = messages.decode(Reply, file.read_bytes())
     if reply.failure:
         raise reply.failure.renaming(ending.renamed).error()
     return reply
 
 
-def _crash(order: Order, ending: Ending, log_file: Path) -> ToolError:
+def _crash(order: Order, ending: Ending) -> ToolError:
     step, lines = order.task.step, list(order.output.lines)
     if shutil.disk_usage(order.work).free < NEARLY_FULL:
         return ToolError(
             f"the cache's disk became full during '{step.title}'",
             "Make room with `recipe-runner cache prune`, or name another folder with --cache.",
         )
-    log_file.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    order.save_log()
     how, hint = _death(ending.status, order.limits)
     tail = "".join(f"\n  {line[:300]}" for line in lines[-TAIL_LINES:])
     return ToolError(
         f"the worker for '{step.title}' {how}" + (f". Its log ends:{tail}" if tail else ""),
-        f"{hint}The whole log is in {log_file}.",
+        f"{hint}The whole log is in {order.log_file}.",
     )
 
 

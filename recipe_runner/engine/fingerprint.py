@@ -52,10 +52,12 @@ def code_digest(digests: Digests) -> str:
 def input_digests(step: Step, digests: Digests) -> dict[str, str]:
     try:
         inputs = {name: digests.path(path) for name, path in step.inputs.items()}
-        lists = {f"{name}[]": digests.files(paths) for name, paths in step.file_lists.items()}
+        lists = {name: digests.files(paths) for name, paths in step.file_lists.items()}
     except OSError as error:
         raise unreadable(error) from error
-    return dict(sorted({**inputs, **lists}.items()))
+    if clashes := inputs.keys() & lists.keys():
+        raise ValueError(f"{clashes} names both an input and a file list")
+    return dict(sorted((inputs | lists).items()))
 
 
 def unreadable(error: OSError) -> InputError:

@@ -168,11 +168,13 @@ class Producer:
         scratch = self._cache.scratch()
         work, folder = scratch / "work", scratch / "entry"
         work.mkdir()
-        output = Output(task, self._listener)
-        order = Order(task, key, demand.contained, work, self._options.limits, output, self._stop)
+        output, log = Output(task, self._listener), self._cache.log_file(key)
+        order = Order(
+            task, key, demand.contained, work, self._options.limits, output, log, self._stop
+        )
         try:
             ending = executor.execute(order)
-            reply = read_reply(order, ending, self._cache.log_file(key))
+            reply = read_reply(order, ending)
             _refuse_links(work / messages.FILES, step.title)
             folder.mkdir()
             (work / messages.FILES).rename(folder / "files")

@@ -4,6 +4,7 @@ The tests' own interpreter stands for the toolchains whose packages it holds. Ot
 """
 
 import os
+import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from recipe_runner.engine.options import EngineOptions
 from recipe_runner.job import Job
 from recipe_runner.run import Run
 from recipe_runner.toolchains.stand_ins import variable
+from tests.support.needs import ROOT
 
 STAND_INS = {variable(name): sys.executable for name in ("core", "tensorflow", "cortex-m")}
 
@@ -66,3 +68,26 @@ def call(function, out, settings=None, *, file_lists=None, context=None, **input
     raw_settings = settings.model_dump(mode="json", by_alias=True) if settings else {}
     job = Job(Path(out), inputs, file_lists or {}, raw_settings, context or {})
     return function(job), job
+
+
+def result_of(step, cache, listener=None, containers=False, **options):
+    """One step, in an engine of its own."""
+    with engine_in(cache, listener, **options) as engine:
+        return engine.submit(step, "owner", containers).result()
+
+
+def start_controller(step_code, cache, **options):
+    """Another process that runs one of `probes`, and prints its log and then its result."""
+    script = (
+        "from tests.support.engines import *; from tests.support.probes import *\n"
+        f"result = result_of({step_code}, {str(cache)!r}, **{options!r})\n"
+        "print('cached' if result.cached else 'ran')"
+    )
+    command = [sys.executable, "-u", "-c", script]
+    return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
+
+
+def pids_in(lines):
+    """Those that a probe printed."""
+    line = next((line for line in lines if "pids " in line), "")
+    return [int(word) for word in line.partition("pids ")[2].split()]

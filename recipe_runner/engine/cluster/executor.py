@@ -10,6 +10,7 @@ from typing import IO
 
 from distributed import Client, Future, Queue
 
+from recipe_runner.engine.cache import FORMAT
 from recipe_runner.engine.cluster import wire, worker
 from recipe_runner.engine.cluster.wire import Assignment, Outcome, Says
 from recipe_runner.engine.digests import walk
@@ -64,7 +65,11 @@ class DaskExecutor:
             if not outcome.reply.failure:
                 wire.split(received, outcome.sizes, order.work / messages.FILES)
         (order.work / messages.REPLY).write_bytes(messages.encode(outcome.reply))
-        return Ending(0, outcome.image, relocation.renamed)
+        # The worker's log went with its folder, but every line of it came here.
+        log = {f"/{worker.CACHE}/{FORMAT}/logs/{order.log_file.name}": str(order.log_file)}
+        if outcome.reply.failure:
+            order.save_log()
+        return Ending(0, outcome.image, relocation.renamed | log)
 
     def close(self) -> None:
         self._client.close()

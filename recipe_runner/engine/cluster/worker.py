@@ -22,6 +22,8 @@ from recipe_runner.errors import RunnerError, ToolError
 from recipe_runner.locks import CancelledError
 from recipe_runner.step import Step, StepResult
 
+CACHE = "cache"
+
 
 class _Line(Silent):
     """To the controller. When a worker dies, Dask starts a new attempt on another."""
@@ -96,7 +98,7 @@ def _receive(assignment: Assignment, line: _Line, root: Path) -> None:
 def _run(assignment: Assignment, line: _Line, root: Path) -> Outcome:
     local = os.environ.get("RECIPE_RUNNER_EXECUTOR") == "local"
     executor: ExecutorName = "local" if local else "auto"
-    options = EngineOptions(executor, root / "cache", limits=assignment.limits)
+    options = EngineOptions(executor, root / CACHE, limits=assignment.limits)
     with open_engine(options, line) as engine:
         future = engine.submit(_step(assignment, root), "controller", assignment.contained)
         while not wait([future], wire.POLL_SECONDS).done:
