@@ -31,7 +31,7 @@ runs:
       run: |
         python3 -m venv "$RUNNER_TEMP/recipe-runner"
         pip="$RUNNER_TEMP/recipe-runner/bin/pip"
-        "$pip" install --quiet --requirement "$GITHUB_ACTION_PATH/recipe_runner/toolchains/controller.lock"
+        "$pip" install --quiet --requirement "$GITHUB_ACTION_PATH/environments/locks/controller.txt"
         "$pip" install --quiet --no-deps "$GITHUB_ACTION_PATH"
 
     # Inputs arrive as variables, so that no file name is ever read as shell.

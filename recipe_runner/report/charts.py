@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from recipe_runner.details import Details
 from recipe_runner.errors import printable
+from recipe_runner.report.wording import short_name
 
 WIDTH = 880
 BAR_HEIGHT = 21
@@ -26,14 +27,14 @@ leather.theme.tick_font_size = leather.theme.axis_title_font_size = 12
 def charts(details: Details) -> dict[str, Markup]:
     """Those for which the run has data."""
     layers, soak = details.layers, details.soak
-    named = [(f"{layer.name} ({layer.op})", layer) for layer in layers]
+    named = [(f"{short_name(layer.name)} ({layer.op})", layer) for layer in layers]
     drawn = {
         "cycles": _bars([(name, layer.cycles) for name, layer in named], "cycles", 1),
         "seconds": _bars([(name, layer.seconds) for name, layer in named], "ms", 1000),
         "flash": _bars(list(details.flash.items()), "bytes", 1),
         "ram": _bars(list(details.ram.items()), "bytes", 1),
         "sensitivity": _bars(
-            [(f"{s.name} ({s.op})", s.output_error) for s in details.sensitivity],
+            [(f"{short_name(s.name)} ({s.op})", s.output_error) for s in details.sensitivity],
             "error in the outputs, % of their energy",
             100,
         ),
@@ -60,7 +61,7 @@ def _bars(values: Sequence[tuple[str, float | None]], unit: str, factor: float) 
         labels = [f"{n + 1}. {label}" for (n, _, _), label in zip(shown, labels, strict=True)]
     chart = leather.Chart()
     chart.add_bars(
-        [(bar[2], label) for bar, label in zip(shown, labels, strict=True)][::-1], fill_color=BLUE
+        [(bar[2], label) for bar, label in zip(shown, labels, strict=True)], fill_color=BLUE
     )
     rest = f" (the largest {len(shown)} of {len(known)})" if len(shown) < len(known) else ""
     chart.add_x_axis(name=unit + rest, tick_formatter=_tick)
@@ -91,5 +92,5 @@ def _tick(value: float, _index: int, _count: int) -> str:
 def _svg(draw: Callable[[int, int], ElementTree.Element], height: int, label: str) -> Markup:
     attributes = {"viewBox": f"0 0 {WIDTH} {height}", "role": "img", "aria-label": label}
     svg = ElementTree.Element("svg", attributes)
-    svg.append(draw(WIDTH, height))
+    svg.append(draw(WIDTH - 24, height))  # leaves room for half of the last tick's label
     return Markup(ElementTree.tostring(svg, "unicode"))  # ElementTree has escaped every label

@@ -28,6 +28,12 @@ class GateRow(NamedTuple):
     reason: str
 
 
+def short_name(name: str) -> str:
+    """A converter names a fused layer after all that went into it; the first will do."""
+    first = name.partition(";")[0] or name
+    return first if len(first) <= 30 else "/".join(first.split("/")[-2:])
+
+
 def amount(figure: Figure) -> str:
     return show(figure.value, figure.unit)
 
