@@ -5,27 +5,28 @@
 
 #include "base.h"
 
-enum rr_form { RR_RECTIFIED, RR_SIGNED, RR_GENERAL };
+enum rr_form { RR_UNIFORM, RR_RECTIFIED, RR_SIGNED, RR_GENERAL };
 
 struct rr_output {
     int8_t form, low, high;
+    int8_t shift; /* of every channel, for RR_UNIFORM */
 };
 
-/* A channel's scaling is these words. Only RR_GENERAL has the last two. */
+/* A channel's scaling is these words. Each form stores as many as it uses. */
 enum { RR_MULTIPLIER, RR_ADDEND, RR_SHIFT, RR_LEFT_SHIFT, RR_SIGN_MASK };
 
 RR_INLINE int32_t rr_scaling_words(struct rr_output output)
 {
-    return output.form == RR_GENERAL ? 5 : 3;
+    return output.form == RR_GENERAL ? 5 : output.form == RR_UNIFORM ? 2 : 3;
 }
 
 RR_INLINE int8_t rr_requantize(uint32_t sum, const int32_t *scaling, struct rr_output output)
 {
     uint32_t addend = (uint32_t)scaling[RR_ADDEND];
     int64_t rounding = 0;
-    /* RR_RECTIFIED is exact because negative results are clamped, and for the others both
-     * roundings go up: together they are one floor, whose offset is in the bias and the addend. */
-    if (output.form != RR_RECTIFIED) {
+    /* Where negative results are clamped, both roundings go up: together they are one floor, whose
+     * offset is in the bias and the addend. RR_UNIFORM has the same 255 thresholds as that floor. */
+    if (output.form >= RR_SIGNED) {
         /* The multiplier is 2M - 2^32, so adding the sum back gives the first rounding. The addend
          * holds the half for the second; one less for a negative sum rounds away from zero. */
         uint32_t mask = ~0u;
@@ -37,7 +38,8 @@ RR_INLINE int8_t rr_requantize(uint32_t sum, const int32_t *scaling, struct rr_o
         rounding = INT64_C(1) << 31;
     }
     addend += (uint32_t)(((int64_t)(int32_t)sum * scaling[RR_MULTIPLIER] + rounding) >> 32);
-    return (int8_t)rr_clamp((int32_t)addend >> scaling[RR_SHIFT], output.low, output.high);
+    const int32_t shift = output.form == RR_UNIFORM ? output.shift : scaling[RR_SHIFT];
+    return (int8_t)rr_clamp((int32_t)addend >> shift, output.low, output.high);
 }
 
 /* Constants are words, whose bytes count from the least significant on any CPU. */

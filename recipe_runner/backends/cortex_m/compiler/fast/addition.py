@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recipe_runner.backends.cortex_m.compiler import c_text
-from recipe_runner.backends.cortex_m.compiler.fast.requantize import clamp
+from recipe_runner.backends.cortex_m.compiler.fast.epilogue import clamp
 from recipe_runner.backends.cortex_m.compiler.fast.stage import Stage, is_int8
 from recipe_runner.backends.cortex_m.compiler.fixed_point import (
     activation_range,

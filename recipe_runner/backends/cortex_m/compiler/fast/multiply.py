@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recipe_runner.backends.cortex_m.compiler.fast.requantize import Filters, Output, store_outputs
+from recipe_runner.backends.cortex_m.compiler.fast.epilogue import store_outputs
+from recipe_runner.backends.cortex_m.compiler.fast.requantize import Filters, Output
 from recipe_runner.backends.cortex_m.compiler.thumb.assembler import (
     Assembled,
     Assembler,
@@ -23,7 +24,7 @@ from recipe_runner.backends.cortex_m.compiler.thumb.instruction import Address, 
 from recipe_runner.graphs.tflite.graph import Array
 
 _LOOP_CYCLES = 4
-_MAX_UNROLLED_BYTES = 2600  # leaves room in a 4 KiB I-cache for the gather and the driver
+_MAX_UNROLLED_BYTES = 2300  # leaves room in a 4 KiB I-cache for the gather and the driver
 
 
 class Product(NamedTuple):

@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from recipe_runner.backends.cortex_m.compiler.fast.requantize import Output, store_outputs
+from recipe_runner.backends.cortex_m.compiler.fast.epilogue import store_outputs
+from recipe_runner.backends.cortex_m.compiler.fast.requantize import Output
 from recipe_runner.backends.cortex_m.compiler.thumb.assembler import (
     Assembled,
     Assembler,
@@ -126,7 +127,7 @@ def _terms(shape: Filter, pixels: int) -> list[_Term]:
         ]
         terms += sorted(
             found,
-            key=lambda term: (term.taps[0] // 1 if columns.taps > 4 else 0, term.word, term.pixel),
+            key=lambda term: (term.taps[0] if columns.taps > 4 else 0, term.word, term.pixel),
         )
     return terms
 

@@ -1,4 +1,4 @@
-"""From int32 sums to int8 outputs in four to six instructions, rounding as TFLite Micro does.
+"""From int32 sums to int8 outputs in three to six instructions, rounding as TFLite Micro does.
 
 The reference rounds twice: v = round(sum * M / 2^31), halves up, then v / 2^s, halves away from 0.
 
@@ -6,40 +6,42 @@ RECTIFIED: where all outputs below the zero point are clamped, the second roundi
 and the two make one floor: (sum * M + R) >> (31 + s). R is split as j * M + C * 2^32, so that j
 joins the bias and C is what SMMLA adds.
 
+UNIFORM: RECTIFIED with one shift for the whole layer, which staircase.py looks for.
+
 SIGNED: SMMLAR(sum, 2M - 2^32, sum) is v. The addend also carries the zero point, the half, and -1
 for a negative sum, after which a plain shift rounds away from zero.
 
 GENERAL: SIGNED with a left shift first and a mask on the -1, for multipliers of a half or more.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
+from recipe_runner.backends.cortex_m.compiler.fast.staircase import Line, with_shift
 from recipe_runner.backends.cortex_m.compiler.fixed_point import (
     Multiplier,
     activation_range,
     quantize_multiplier,
     rescale,
 )
-from recipe_runner.backends.cortex_m.compiler.thumb.assembler import Assembler
-from recipe_runner.backends.cortex_m.compiler.thumb.instruction import Address, Value
 from recipe_runner.graphs.tflite.graph import Array, Node
 
 
 class Form(IntEnum):
     """As enum rr_form in requantize.h."""
 
-    RECTIFIED = 0
-    SIGNED = 1
-    GENERAL = 2
+    UNIFORM = 0
+    RECTIFIED = 1
+    SIGNED = 2
+    GENERAL = 3
 
 
 class Scaling(NamedTuple):
-    """As struct rr_scaling. Only the GENERAL form stores the last two."""
+    """A channel's words, of which each form stores as many as it uses."""
 
     multiplier: int
     addend: int
@@ -52,14 +54,15 @@ class Output(NamedTuple):
     form: Form
     low: int
     high: int
+    shift: int = 0
 
     @property
     def words(self) -> int:
-        return 5 if self.form is Form.GENERAL else 3
+        return {Form.UNIFORM: 2, Form.GENERAL: 5}.get(self.form, 3)
 
     @property
-    def c_fields(self) -> tuple[str, int, int]:
-        return f"RR_{self.form.name}", self.low, self.high
+    def c_fields(self) -> tuple[str, int, int, int]:
+        return f"RR_{self.form.name}", self.low, self.high, self.shift
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,13 @@ class _Channel(NamedTuple):
     multiplier: Multiplier
 
 
+class _Fit(NamedTuple):
+    bias: int
+    scaling: Scaling
+    constant: bool = False
+    """The weights are to be dropped."""
+
+
 def fold(node: Node, weights: Array) -> Filters | None:
     """None if some channel's sums could overflow. `weights` has a row per output channel."""
     zero_point = node.output.zero_point
@@ -87,18 +97,39 @@ def fold(node: Node, weights: Array) -> Filters | None:
     channels = _channels(node, weights)
     if low > high or any(c.least < -(2**31) or c.most >= 2**31 for c in channels):
         return None
-    for form in list(Form)[low < zero_point :]:
+    for form in (Form.RECTIFIED, Form.SIGNED, Form.GENERAL)[low < zero_point :]:
         output = Output(form, low, high)
-        fitted = [_fit(channel, output, zero_point) for channel in channels]
-        if found := [fit for fit in fitted if fit] if all(fitted) else None:
-            biases, scalings, constant = zip(*found, strict=True)
-            return Filters(
-                weights=np.where(np.array(constant)[:, None], 0, weights).astype(np.int8),
-                biases=np.array(biases, np.int64).astype("<i4"),
-                scalings=np.array(scalings, np.int64).astype("<i4")[:, : output.words],
-                output=output,
-            )
-    return None
+        fits = [fit for channel in channels if (fit := _fit(channel, output, zero_point))]
+        if len(fits) == len(channels):
+            break
+    else:
+        return None
+    if form is Form.RECTIFIED:
+        output, fits = _uniform(channels, fits, output) or (output, fits)
+    return Filters(
+        weights=np.where([[fit.constant] for fit in fits], 0, weights).astype(np.int8),
+        biases=np.array([fit.bias for fit in fits], np.int64).astype("<i4"),
+        scalings=np.array([fit.scaling[: output.words] for fit in fits], np.int64).astype("<i4"),
+        output=output,
+    )
+
+
+def _uniform(
+    channels: Sequence[_Channel], fits: Sequence[_Fit], output: Output
+) -> tuple[Output, list[_Fit]] | None:
+    shift = min((fit.scaling.shift for fit in fits if fit.scaling.multiplier > 1), default=1)
+    outputs, uniform = range(output.low, output.high + 1), []
+    for channel, fit in zip(channels, fits, strict=True):
+        multiplier, addend, own_shift = fit.scaling[:3]
+        if multiplier <= 1:
+            line: Line | None = Line(fit.bias - channel.bias, multiplier, addend << shift, shift)
+        else:
+            own = Line(fit.bias - channel.bias, multiplier, addend, own_shift)
+            line = with_shift(own, shift, range(channel.least, channel.most + 1), outputs)
+        if line is None or shift < 1:
+            return None
+        uniform.append(_Fit(channel.bias + line.bias, Scaling(*line[1:]), fit.constant))
+    return output._replace(form=Form.UNIFORM, shift=shift), uniform
 
 
 def _channels(node: Node, weights: Array) -> list[_Channel]:
@@ -123,12 +154,11 @@ def _multipliers(node: Node, count: int) -> list[Multiplier]:
     return multipliers * (count // len(multipliers))
 
 
-def _fit(channel: _Channel, output: Output, zero_point: int) -> tuple[int, Scaling, bool] | None:
-    """The bias, the scaling, and whether the weights are to be dropped."""
+def _fit(channel: _Channel, output: Output, zero_point: int) -> _Fit | None:
     reach = max(-channel.least, channel.most) << max(channel.multiplier.shift, 0)
     fit = _rectified if output.form is Form.RECTIFIED else _signed
     if reach < 2**30 and (direct := fit(channel, output.form, zero_point)):
-        return *direct, False
+        return direct
     if reach >= 2**31:
         return None
 
@@ -138,14 +168,14 @@ def _fit(channel: _Channel, output: Output, zero_point: int) -> tuple[int, Scali
 
     bottom, top = level(channel.least), level(channel.most)
     if bottom == top:
-        return 0, Scaling(0, top, 0), True
+        return _Fit(0, Scaling(0, top, 0), constant=True)
     if top - bottom > 1:
         return None
     step = _first(lambda total: level(total) == top, channel.least, channel.most)
     if output.form is Form.RECTIFIED:
-        return channel.bias - step, Scaling(1, top, 0), False
+        return _Fit(channel.bias - step, Scaling(1, top, 0))
     if channel.most - channel.least < 2**23:
-        return channel.bias - step, Scaling(0, top << 23, 23), False
+        return _Fit(channel.bias - step, Scaling(0, top << 23, 23))
     return None
 
 
@@ -156,7 +186,7 @@ def _first(holds: Callable[[int], bool], fails_at: int, holds_at: int) -> int:
     return holds_at
 
 
-def _rectified(channel: _Channel, _: Form, zero_point: int) -> tuple[int, Scaling] | None:
+def _rectified(channel: _Channel, _: Form, zero_point: int) -> _Fit | None:
     value, shift = channel.multiplier.value, -channel.multiplier.shift
     if not 1 <= shift <= 23:
         return None
@@ -164,59 +194,14 @@ def _rectified(channel: _Channel, _: Form, zero_point: int) -> tuple[int, Scalin
     j = 2**30 // (value & -value)  # j * M is an odd multiple of 2^30, and so is R
     if (rounding - j * value) % 2**32:
         j = -j
-    return channel.bias + j, Scaling(value, (rounding - j * value) >> 32, shift - 1)
+    return _Fit(channel.bias + j, Scaling(value, (rounding - j * value) >> 32, shift - 1))
 
 
-def _signed(channel: _Channel, form: Form, zero_point: int) -> tuple[int, Scaling] | None:
+def _signed(channel: _Channel, form: Form, zero_point: int) -> _Fit | None:
     value, shift = channel.multiplier.value, -channel.multiplier.shift
     if 1 <= shift <= 22:
         addend = 2 * zero_point + 1 << shift - 1
-        return channel.bias, Scaling(2 * value - 2**32, addend, shift, sign_mask=-1)
+        return _Fit(channel.bias, Scaling(2 * value - 2**32, addend, shift, sign_mask=-1))
     if shift < 1 and value and form is Form.GENERAL:
-        return channel.bias, Scaling(2 * value - 2**32, zero_point, 0, left_shift=-shift)
+        return _Fit(channel.bias, Scaling(2 * value - 2**32, zero_point, 0, left_shift=-shift))
     return None
-
-
-def store_outputs(
-    asm: Assembler,
-    output: Output,
-    scaling: Callable[[int], Address],
-    sums: Sequence[Value],
-    places: Iterable[Callable[[], Address]],
-) -> None:
-    """Requantize sums that share a scaling, whose words `scaling` locates, and store them."""
-    multiplier, addend = asm.op("ldr", scaling(0)), asm.op("ldr", scaling(1))
-    scaled = [_scale(asm, output.form, total, multiplier, addend, scaling) for total in sums]
-    shift = asm.op("ldr", scaling(2))
-    for value, place in zip(scaled, places, strict=True):
-        saturated = asm.op("ssat", 8, asm.op("asr", value, shift))
-        asm.do("strb", clamp(asm, saturated, output.low, output.high), place())
-
-
-def _scale(
-    asm: Assembler,
-    form: Form,
-    total: Value,
-    multiplier: Value,
-    addend: Value,
-    scaling: Callable[[int], Address],
-) -> Value:
-    if form is Form.RECTIFIED:
-        return asm.op("smmla", total, multiplier, addend)
-    if form is Form.SIGNED:
-        nudged = asm.op("add", total, total, "asr #31")
-    else:
-        total = asm.op("lsl", total, asm.op("ldr", scaling(3)))
-        nudged = asm.op("add", total, asm.op("and", asm.op("ldr", scaling(4)), total, "asr #31"))
-    return asm.op("smmlar", total, multiplier, asm.op("add", nudged, addend))
-
-
-def clamp(asm: Assembler, value: Value, low: int, high: int) -> Value:
-    """Narrow a saturated byte further. USAT stands in for max(x, 0)."""
-    if (low, high) == (-128, 127):
-        return value
-    above_low = asm.op("usat", 8, asm.add(value, -low))
-    if high == 127:
-        return asm.add(above_low, low)
-    below_high = asm.op("usat", 8, asm.op("rsb", above_low, high - low))
-    return asm.op("rsb", below_high, high & 0xFF)

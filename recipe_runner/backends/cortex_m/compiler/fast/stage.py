@@ -49,8 +49,8 @@ def scratch_allowance(site: Site) -> int:
 
 
 def byte_cycles(site: Site) -> float:
-    """How many cycles a byte of code has to save. Fetching it from flash costs about one."""
-    return 200.0 if site.style.save_flash else 1.0
+    """How many cycles a byte of code has to save. Fetching it from flash alone costs nearly one."""
+    return 200.0 if site.style.save_flash else 3.0
 
 
 def bytes_read(rows: Axis, columns: Axis, channels: int) -> tuple[Array, Array]:

@@ -128,7 +128,8 @@ class Stream:
         code = definition.substitute({k: f"${k}{index}" for k in definition.get_identifiers()})
         if member.output is not self.output:
             buffer = f"(int8_t *)scratch + {self._shared + sum(self._buffers[:index])}"
-            code += f"{origin} = rr_keep_rows({buffer}, {origin}, {_row_bytes(member.output)}, turn);\n"
+            row = _row_bytes(member.output)
+            code += f"{origin} = rr_keep_rows({buffer}, {origin}, {row}, turn);\n"
         code += member.stage.call.format(**sources, out0=origin, first="first", end="end")
         title = c_text.comment(f"{member.layer.operator}: {member.layer.name}").replace("$", "$$")
         return f"case {index}: {{ /* {title} */\n{textwrap.indent(code, '    ')}\n    break;\n}}\n"

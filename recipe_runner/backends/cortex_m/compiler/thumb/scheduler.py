@@ -84,7 +84,9 @@ class _State:
             for instruction in self.waiting[:_WINDOW]
             if not self._blockers[instruction] and self._earliest[instruction] <= self.cycle
         ]
-        multiplies = [i for i in ready if i.unit is Unit.MULTIPLY][:2]
+        multiplies = [i for i in ready if i.unit is Unit.MULTIPLY]
+        # A finished sum has a long way to go to its store, which the other sums can hide.
+        multiplies = sorted(multiplies, key=lambda i: not i.mnemonic.startswith("smmla"))[:2]
         others = [i for i in ready if i.unit is not Unit.MULTIPLY][:_CHOICES]
         groups: list[tuple[Instruction, ...]] = [(o, m) for m in multiplies for o in others]
         groups += [(multiply,) for multiply in multiplies]
