@@ -8,7 +8,7 @@ from recipe_runner.backends.cortex_m.compiler.plans import refusals
 from recipe_runner.backends.cortex_m.custom import custom_lowerings
 from recipe_runner.backends.cortex_m.tflm.refusals import kit_refusals
 from recipe_runner.backends.delegation import nodes
-from recipe_runner.backends.delegation.planner import _check_names, objection_of_recipe
+from recipe_runner.backends.delegation.planner import check_names, objection_of_recipe
 from recipe_runner.details import Placement
 from recipe_runner.errors import InputError
 from recipe_runner.graphs.tflite import counting, flatbuffer
@@ -45,7 +45,7 @@ def _of_recipe(graph: Graph, policy: Delegate) -> Iterator[Objection]:
         for each in graph.all_graphs
         for node in each.nodes
     ]
-    _check_names(nodes.Flow(tuple(every), (), {}), policy)
+    check_names(nodes.Flow(tuple(every), (), {}), policy)
     for node in every:
         if reason := objection_of_recipe(node, policy):
             way_out = (

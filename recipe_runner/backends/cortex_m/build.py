@@ -125,6 +125,7 @@ class _Builder:
                 macs=layer.macs,
                 constant_bytes=layer.constant_bytes,
                 live_bytes=layer.live_bytes,
+                note=layer.note,
             )
             for layer in program.layers
         ]

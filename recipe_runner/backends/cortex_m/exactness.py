@@ -55,7 +55,7 @@ def _error(expected: Array, actual: Array) -> float:
 
 
 def _computed_kinds(graph: Graph) -> set[str]:
-    """Holds "f" if the graph computes in floating point, and "i" if it rounds anything to integers."""
+    """Holds "f" if the graph computes in floating point, and "i" if it rounds to integers."""
     return {
         "f" if tensor.dtype.kind == "f" else "i"
         for node in graph.nodes

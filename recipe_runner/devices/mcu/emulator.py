@@ -4,7 +4,7 @@ import random
 import threading
 import time
 from itertools import cycle
-from typing import Self
+from typing import Any, Self
 
 import unicorn
 from unicorn import arm_const
@@ -16,6 +16,8 @@ from recipe_runner.errors import ToolError
 PAGE = 1024
 SYSTEM_REGISTERS = range(0xE000_0000, 0xE001_0000)
 HANG_SECONDS = 300.0
+_DATA = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
+_IT_STATE = 0x0600_FC00
 _MODELS = {
     "cortex-m4": arm_const.UC_CPU_ARM_CORTEX_M4,
     "cortex-m7": arm_const.UC_CPU_ARM_CORTEX_M7,
@@ -61,6 +63,8 @@ class Emulator:
         self.cpu.ctl_set_cpu_model(_MODELS[chip.core])
         self._map_memories()
         self._map_registers()
+        self.cpu.ctl_set_tlb_mode(unicorn.UC_TLB_VIRTUAL)
+        self.cpu.hook_add(unicorn.UC_HOOK_TLB_FILL, self._translate)
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._watch, daemon=True).start()
@@ -98,7 +102,7 @@ class Emulator:
         self.cpu.mem_map(flash.origin, flash.size, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
         self.write(self._image.origin, self._image.flash)
         for origin, size in self._chip.spans:
-            self.cpu.mem_map(origin, size, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
+            self.cpu.mem_map(origin, size, _DATA)
             # Real RAM powers up as noise, so code that counts on zeros must fail here too.
             self.write(origin, random.Random(origin).randbytes(size))
 
@@ -110,8 +114,19 @@ class Emulator:
         for page, steps in pages.items():
             registers = _Registers(page, steps)
             self.cpu.mmio_map(page, PAGE, registers.read, None, registers.write, None)
-        access = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
-        self.cpu.mem_map(SYSTEM_REGISTERS.start, len(SYSTEM_REGISTERS), access)
+        self.cpu.mem_map(SYSTEM_REGISTERS.start, len(SYSTEM_REGISTERS), _DATA)
+
+    def _translate(self, cpu: unicorn.Uc, page: int, _access: int, entry: Any, _data: None) -> bool:
+        """Says that only flash holds code, or unicorn would check every store for changed code."""
+        in_flash = self._chip.flash.origin <= page < self._chip.flash.end
+        entry.paddr = page
+        entry.perms = unicorn.UC_PROT_ALL if in_flash else _DATA
+        # Before a hook, unicorn stores the state of any IT block under way, and never clears it:
+        # the instructions after the block would become conditional too.
+        status = cpu.reg_read(arm_const.UC_ARM_REG_CPSR)
+        if status & _IT_STATE:
+            cpu.reg_write(arm_const.UC_ARM_REG_CPSR, status & ~_IT_STATE)
+        return True
 
     def _run_from(self, address: int) -> None:
         self._started = time.monotonic()

@@ -1,0 +1,43 @@
+import re
+import subprocess
+
+import pytest
+from tflite_micro.python.tflite_micro import runtime
+
+from recipe_runner.backends.cortex_m import records
+from recipe_runner.backends.cortex_m.tflm import kit
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.tflite import flatbuffer
+from tests.support import needs
+from tests.support.firmware import chip, job, small_cnn
+from tests.support.tflite_builder import ModelBuilder
+
+
+def written(folder, graph):
+    flatbuffer.write(graph, folder / "model.tflite")
+    settings = records.Blueprint(name="My-Net", labels=('a"b', "c"), chip=chip())
+    work = job(folder / "out", settings, inputs={"model": folder / "model.tflite"})
+    kit.build(work)
+    return work, work.out / records.PAYLOAD / "src"
+
+
+def test_the_kit_holds_the_model_its_operators_and_an_arena_that_suffices(tmp_path):
+    work, source = written(tmp_path, small_cnn())
+    content = (tmp_path / "model.tflite").read_bytes()
+    assert re.findall(r"(Add\w+)\(\)", (source / "my_net.cc").read_text()) == [
+        *("AddConv2D", "AddDepthwiseConv2D", "AddFullyConnected", "AddMaxPool2D", "AddReshape")
+    ]
+    command = [needs.program("cc"), "-Wall", "-Wextra", "-Werror", "-c", "my_net_model.c"]
+    subprocess.run(command, cwd=source, check=True)
+    assert content in (source / "my_net_model.o").read_bytes()
+    arena = int(re.search(r"MY_NET_ARENA_BYTES (\d+)", (source / "my_net.h").read_text())[1])
+    assert set(work.findings.figures) == {"arena"}
+    assert work.findings.figures["arena"].value == arena < 16_000
+    runtime.Interpreter.from_bytes(content, arena_size=arena).invoke()
+
+
+def test_a_kit_that_cannot_fit_is_refused(tmp_path):
+    model = ModelBuilder()
+    model.conv(model.input((1, 128, 128, 1)), 32, (1, 1))
+    with pytest.raises(InputError, match=r"B too much. The most is in use during:\n.* CONV_2D"):
+        written(tmp_path, model.graph())

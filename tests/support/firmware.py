@@ -1,0 +1,109 @@
+"""Firmware for tests: built from a graph by the real workers, or from a few lines of C."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from recipe_runner.arrays import ArrayWriter
+from recipe_runner.backends.cortex_m import records
+from recipe_runner.backends.cortex_m.build import build
+from recipe_runner.backends.cortex_m.firmware import Linker
+from recipe_runner.backends.cortex_m.zig import Zig
+from recipe_runner.devices.mcu.chip import Chip
+from recipe_runner.devices.mcu.image import Image
+from recipe_runner.graphs.probing import probes
+from recipe_runner.graphs.tflite import flatbuffer
+from recipe_runner.graphs.tflite.edges import signature_of
+from recipe_runner.job import Job
+from recipe_runner.recipe.targets import find_target
+from recipe_runner.signature import Signature, TensorSpec
+from tests.support.tflite_builder import ModelBuilder
+
+WORDS = Signature(
+    inputs=(TensorSpec(name="x", shape=(4,), dtype="int32"),),
+    outputs=(TensorSpec(name="y", shape=(4,), dtype="int32"),),
+)
+
+
+def chip(name="stm32f746"):
+    return find_target(name, Path(__file__).parent).hardware_as(Chip)
+
+
+def small_cnn(seed=0):
+    model = ModelBuilder(seed)
+    x = model.conv(model.input((1, 12, 10, 3)), 8, activation="RELU")
+    x = model.conv(model.depthwise(x, activation="RELU"), 12, (1, 1), activation="RELU")
+    x = model.pool("MAX_POOL_2D", x, stride=(2, 2))
+    model.dense(model.reshape(x, (1, x.size)), 5)
+    return model.graph()
+
+
+def job(folder, settings, **fields):
+    folder.mkdir(parents=True)
+    return Job(out=folder, raw_settings=settings.model_dump(mode="json"), **fields)
+
+
+@dataclass
+class Built:
+    folder: Path
+    chip: Chip
+    survey: records.Survey
+    signature: Signature
+
+    @property
+    def plan(self):
+        return self.folder / "build" / self.survey.candidates[0].plans[0]
+
+    @property
+    def payload(self):
+        return self.plan / records.PAYLOAD
+
+    @property
+    def image(self):
+        return Image.read(self.payload / records.ELF)
+
+    def job(self, folder, settings=None, rows=None, **fields):
+        """For a worker that runs this firmware."""
+        with ArrayWriter(folder / "samples") as samples:
+            for row in probes(self.signature) if rows is None else rows:
+                samples.append(row)
+        inputs = {
+            "firmware": self.payload / records.ELF,
+            "model": self.payload / records.MODEL,
+            "listing": self.plan / records.LISTING,
+            "samples": folder / "samples",
+        }
+        settings = settings or records.OnChip(chip=self.chip)
+        return job(folder / "out", settings, inputs=inputs, **fields)
+
+
+def build_graph(graph, folder, board=None, kernels=None, **settings):
+    folder.mkdir(parents=True, exist_ok=True)
+    board, kernels = board or chip(), kernels or {}
+    flatbuffer.write(graph, folder / "model.tflite")
+    blueprint = records.Blueprint(name="net", labels=(), chip=board, kernels=[*kernels], **settings)
+    inputs, lists = {"model": folder / "model.tflite"}, {"kernels": [*kernels.values()]}
+    survey = build(job(folder / "build", blueprint, inputs=inputs, file_lists=lists))
+    return Built(folder, board, survey, signature_of(graph))
+
+
+def link_c(folder, body, board=None, before="", arena_bytes=32):
+    """An image with the signature WORDS, whose invoke is `body`, over `x` and `y`."""
+    for name in ("payload/src", "work"):
+        (folder / name).mkdir(parents=True)
+    (folder / "payload/src/net.h").write_text(
+        f"#define NET_ARENA_BYTES {arena_bytes}\n"
+        "#define NET_INPUT_COUNT 1\n#define NET_OUTPUT_COUNT 1\n"
+        "void net_init(void *); void *net_input(void *, int);\n"
+        "const void *net_output(void *, int); int net_invoke(void *);\n"
+    )
+    (folder / "payload/src/net.c").write_text(
+        f"#include <stdint.h>\n#include <string.h>\n{before}\n"
+        "void net_init(void *arena) {}\n"
+        "void *net_input(void *arena, int index) { return arena; }\n"
+        "const void *net_output(void *arena, int index) { return (int32_t *)arena + 4; }\n"
+        f"int net_invoke(void *arena) {{ int32_t *x = arena, *y = x + 4; {body} return 0; }}\n"
+    )
+    board = board or chip()
+    _, fits = Linker(Zig(board, folder), board, "net").build(folder / "payload", folder / "work")
+    assert fits
+    return Image.read(folder / "payload" / records.ELF)
