@@ -17,7 +17,7 @@ class ArrayRows:
     def __init__(
         self,
         arrays: Mapping[str, StoredArray],
-        annotations: Mapping[str, StoredArray] | None,
+        annotations: Mapping[str, StoredArray],
         form: ArraySet,
         feeding: Feeding,
     ) -> None:
@@ -33,7 +33,7 @@ class ArrayRows:
             cause = "it is empty" if 0 in lengths else "its arrays differ in length"
             raise InputError(cause, "Give each array a row for every sample.")
         self.count: int = lengths.pop()
-        self._answers = self._find_answers(annotations or arrays)
+        self._answers = self._find_answers(annotations)
 
     def _find_answers(self, arrays: Mapping[str, StoredArray]) -> StoredArray | None:
         chosen = self._form.columns.label

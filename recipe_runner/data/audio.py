@@ -19,14 +19,15 @@ def read_audio(path: Path, audio: Audio) -> Array:
     import soundfile
 
     try:
-        with path.open("rb") as file:
-            channels, rate = soundfile.read(file, dtype="float64", always_2d=True)
+        with path.open("rb") as file, soundfile.SoundFile(file) as sound:
+            channels, rate = sound.read(dtype="float64", always_2d=True), sound.samplerate
+            short = sound.format == "FLAC" and len(channels) < sound.frames
     except (soundfile.SoundFileError, ValueError, MemoryError) as error:
         reason = getattr(error, "error_string", error)
         raise InputError(f"it is corrupt, or is not audio: {reason}", DAMAGED) from None
     if not channels.size:
         raise InputError("it is empty: it has a header and no sound", DAMAGED)
-    if _is_cut_short(path):
+    if short or _is_cut_short(path):
         raise InputError("it is corrupt: truncated, with less sound than its header says", DAMAGED)
     samples: Array = channels.mean(axis=1)
     if rate != audio.rate:

@@ -140,15 +140,25 @@ class Pipeline:
             is_picture = spec is self._first and any(step.image for step in self._steps)
             if is_picture and images.channels_first(spec.shape) and value.shape[2:] in ((1,), (3,)):
                 value = value.transpose(2, 0, 1)
-            with np.errstate(over="ignore"):
-                row[name] = _fit(value, spec).astype(stored_dtype(spec))
-        _refuse_nan(row, "preprocessing turns it into")
+            row[name] = _cast(_fit(value, spec), spec)
         return row
 
 
 def stored_dtype(spec: TensorSpec) -> str:
     """Real values are float32. Integers that have no scale, such as tokens, stay as they are."""
     return "float32" if spec.scale or np.dtype(spec.dtype).kind == "f" else spec.dtype
+
+
+def _cast(value: Array, spec: TensorSpec) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        whole = stored_dtype(spec) != "float32" and value.dtype.kind == "f"
+        result = (np.rint(value) if whole else value).astype(stored_dtype(spec))
+    _refuse_nan({spec.name: result}, "preprocessing turns it into")
+    if result.dtype.kind != "f" and not np.all(np.abs(result - value.astype(np.float64)) <= 0.5):
+        cause = f"values from {value.min():g} to {value.max():g} do not fit {spec.dtype}"
+        hint = f"The model's input '{spec.name}' takes integers: check scale, mean and std."
+        raise InputError(cause, hint, key="preprocess")
+    return result
 
 
 def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -33,8 +33,7 @@ def prepare(job: Job) -> None:
     with ExitStack() as stack:
         source = _Source(range(len(files)), lambda origin: pipeline.read(files[origin]))
         if settings.array_set:
-            with _blaming(job, 0):
-                source = _open_array_set(job, settings, settings.array_set, pipeline, stack)
+            source = _open_array_set(job, settings, settings.array_set, pipeline, stack)
         write = stack.enter_context(sample_writer(job.out / SAMPLES, keep_pcm=settings.keep_pcm))
         for done, origin in enumerate(source.origins, 1):
             with _blaming(job, origin, in_array=bool(settings.array_set)):
@@ -49,16 +48,21 @@ def prepare(job: Job) -> None:
 def _open_array_set(
     job: Job, settings: PrepareSettings, form: ArraySet, pipeline: Pipeline, stack: ExitStack
 ) -> _Source:
-    arrays, *annotations = (stack.enter_context(open_arrays(p)) for p in job.file_lists["files"])
-    rows = ArrayRows(arrays, annotations[0] if annotations else None, form, settings)
-    labels, answer = rows.answers()
+    files = []  # The samples, then any annotations.
+    for position, path in enumerate(job.file_lists["files"]):
+        with _blaming(job, position):
+            files.append(stack.enter_context(open_arrays(path)))
+    with _blaming(job, 0):
+        rows = ArrayRows(files[0], files[-1], form, settings)
     origins: Sequence[int] = range(rows.count)
-    if form.samples:
-        stratify = answer and not (form.task and form.task.type == "regression")
-        classes = [answer(row) if answer and stratify else None for row in origins]
-        origins = draw([str(row) for row in origins], classes, form.samples, settings.seed)
-    if answer:
-        write_truth(job.out / TRUTH, labels, map(answer, origins))
+    with _blaming(job, len(files) - 1):
+        labels, answer = rows.answers()
+        if form.samples:
+            stratify = not form.task or form.task.type != "regression"
+            classes = [answer(row) if answer and stratify else None for row in origins]
+            origins = draw([str(row) for row in origins], classes, form.samples, settings.seed)
+        if answer:
+            write_truth(job.out / TRUTH, labels, map(answer, origins))
     return _Source(origins, lambda origin: pipeline.adopt(rows.sample(origin)))
 
 

@@ -27,7 +27,8 @@ def score(job: Job) -> Scores:
         if not settings.seeded:
             job.warn(
                 "The evaluation set has no labels that fit a task, so the artifact is only "
-                "compared with the source model. For accuracy, set task and give labels."
+                "compared with the source model. For accuracy, set task, and give the set class "
+                "folders, annotations, or a manifest whose labels columns.label names."
             )
         return Scores(changes=comparison.changes)
     _record_accuracy(job, settings, scorer, comparison)

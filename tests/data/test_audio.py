@@ -64,11 +64,17 @@ def test_a_clip_is_cut_then_normalized_then_padded(tmp_path, normalize, clip, ex
     np.testing.assert_allclose(rows["a.wav"], [expected], atol=1e-5)
 
 
+def cut_flac(path):
+    write_clip(path, tone(440), format="FLAC")
+    path.write_bytes(path.read_bytes()[:-1000])
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
         (lambda path: path.write_text("<html>not found</html>"), "is corrupt"),
         (lambda path: path.write_bytes(path.read_bytes()[:9000]), "truncated"),
+        (cut_flac, "corrupt"),
         (lambda path: write_clip(path, np.zeros(0)), "is empty"),
         (lambda path: write_clip(path, np.array([0, np.nan]), subtype="FLOAT"), "NaN"),
     ],
@@ -107,15 +113,25 @@ def test_the_orthonormal_dct_is_orthonormal():
     np.testing.assert_allclose(matrix.T @ matrix, np.eye(8), atol=1e-12)
 
 
-def test_a_centred_clamped_spectrogram_with_time_last(tmp_path):
-    write_clip(tmp_path / "set/a.wav", np.r_[np.zeros(8000), tone(1000, seconds=0.5)])
+def test_whispers_front_end_gives_the_values_of_the_transformers_library(tmp_path):
+    chirp = 0.5 * np.sin(2 * np.pi * 4000 * (np.arange(16000) / 16000) ** 2)
+    write_clip(tmp_path / "set/a.wav", chirp, subtype="DOUBLE")
     log_mel = {"frame": "25 ms", "hop": "10 ms", "fft": 400, "mels": 80, "center": "reflect"}
-    log_mel |= {"log": "log10", "dynamic_range": 3, "frames": [0, -1], "mel_scale": "slaney"}
-    preprocess = [SECOND, {"log_mel": log_mel}]
-    (row,) = prepared(tmp_path, takes(1, 80, 100), preprocess=preprocess, evaluation="set")["a.wav"]
-    assert row.max() - row.min() == pytest.approx(3)
-    assert row[:, 75].argmax() == 26  # 1 kHz is 15 of 45.2 mels.
-    assert (row[26] > row.min()).argmax() == 49
+    log_mel |= {"mel_scale": "slaney", "triangles": "hertz", "mel_norm": "area"}
+    log_mel |= {"spectrum": "power", "log": "log10", "log_floor": 1e-10, "floor_mode": "clamp"}
+    log_mel |= {"dynamic_range": 8, "frames": [0, 3000]}
+    preprocess = [
+        {"audio": {"length": "30 s"}},
+        {"log_mel": log_mel},
+        {"normalize": {"mean": -4, "std": 4}},
+    ]
+    (row,) = prepared(tmp_path, takes(1, 80, 3000), preprocess=preprocess, evaluation="set")[
+        "a.wav"
+    ]
+    expected = [0.861816, 1.346597, 1.379380, 1.340691, 1.324440, -0.584016]
+    assert row[[0, 2, 21, 49, 62, 79], [0, 1, 10, 30, 50, 2000]] == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
 def test_stacked_frames_slide_by_one(tmp_path):

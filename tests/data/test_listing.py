@@ -123,6 +123,9 @@ def test_a_bad_manifest_is_refused_at_its_line(tmp_path, manifest, content, caus
 
 def test_split_and_columns_choose(tmp_path, manifest):
     assert answers(tmp_path, {"path": manifest(CLEAN), "split": "Train"}) == {"é.wav": 1}
+    assert "All splits of set.csv are used: test, train" in listed(tmp_path, "set.csv").warnings[0]
+    with pytest.raises(InputError, match="split needs a manifest"):
+        listed(tmp_path, {"path": "clips", "split": "test"})
     with pytest.raises(InputError, match="no row is in the split 'val'"):
         listed(tmp_path, {"path": "set.csv", "split": "val"})
     manifest("Take,Word\nb.wav,no\n")
@@ -140,6 +143,8 @@ def test_transcripts_beside_the_clips_keep_their_quotes(tmp_path, manifest):
     manifest('path\ttranscript\na.wav\t"well, he said\nb.wav\tno"\n', "clips/all.tsv")
     task = {"type": "speech", "labels": ["_", "a"]}
     assert answers(tmp_path, "clips", task) == {"a.wav": '"well, he said', "b.wav": 'no"'}
+    manifest('path\ttranscript\na.wav\t"two\nlines"\nb.wav\t"a\t""tab"""\n', "clips/all.tsv")
+    assert answers(tmp_path, "clips", task) == {"a.wav": "two\nlines", "b.wav": 'a\t"tab"'}
 
 
 def test_a_decimal_comma_counts_only_between_semicolons(tmp_path, manifest):

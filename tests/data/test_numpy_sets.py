@@ -60,6 +60,12 @@ def test_rows_in_a_quantized_models_type_are_its_own_integers(tmp_path):
     assert prepared(tmp_path, signature, evaluation="x.npy")["x.npy[0]"].tolist() == [[0, 2]]
 
 
+def test_values_never_wrap_around_in_an_integer_input(tmp_path):
+    save(tmp_path / "x.npy", [[-1, 200]])
+    with pytest.raises(InputError, match="values from -1 to 200 do not fit uint8"):
+        prepared(tmp_path, takes(1, 2, dtype="uint8"), evaluation="x.npy")
+
+
 def test_values_far_outside_a_quantized_input_are_reported(tmp_path):
     save(tmp_path / "x.npy", X * 10)
     run = run_in(tmp_path, evaluation="x.npy")
@@ -95,4 +101,4 @@ def test_a_set_is_never_all_in_memory(tmp_path):
         return most
 
     peak(2)
-    assert peak(200) < 1.5 * peak(20)
+    assert peak(100) < 1.5 * peak(10)

@@ -15,7 +15,10 @@ PATH_TITLES = (
     *("path", "file", "filename", "file_name", "filepath", "file_path", "fname"),
     *("audio_filepath", "audio_path", "audio", "wav", "wav_filename", "image", "image_path"),
 )
-CLASS_TITLES = ("label", "class", "category", "class_name", "labels", "target", "y", "label_index")
+CLASS_TITLES = (
+    *("label", "class", "category", "class_name", "label_name", "labels", "keyword", "word"),
+    *("target", "y", "label_index", "label_id", "class_id"),
+)
 ANSWER_TITLES = {
     "speech": ("transcript", "transcription", "text", "sentence", "label"),
     "regression": ("target", "value", "y", "label"),
@@ -48,7 +51,10 @@ def list_manifest(manifest: Path, section: DataSet, task_type: str | None) -> Li
         if answer and table.decimal_comma and task_type == "regression":
             answer = answer.replace(",", ".")
         entries.append(Entry(path, name.replace("\\", "/"), answer, place))
-    return Listing(entries, _class_order(table.records, answer_column), _repeats(manifest, entries))
+    warnings = _repeats(manifest, entries)
+    if section.split is None:
+        warnings += _mixed_splits(manifest, table.records)
+    return Listing(entries, _class_order(table.records, answer_column), warnings)
 
 
 def _titles(chosen: str | None, usual: Sequence[str]) -> Sequence[str]:
@@ -73,6 +79,14 @@ def _in_split(records: Sequence[Record], split: str | None) -> Sequence[Record]:
         splits = sorted({record.cells.get(column, "") for record in records})
         raise InputError(f"no row is in the split '{split}'", did_you_mean(split, splits))
     return chosen
+
+
+def _mixed_splits(manifest: Path, records: Sequence[Record]) -> list[str]:
+    column = _column(records, SPLIT_TITLES, required=False)
+    splits = sorted({fold(cells.get(column, "")) for _, cells in records if column} - {""})
+    if len(splits) < 2:
+        return []
+    return [f"All splits of {manifest.name} are used: {', '.join(splits[:9])}. 'split' takes one."]
 
 
 def _class_order(records: Sequence[Record], column: str) -> tuple[str, ...]:

@@ -41,9 +41,6 @@ def _find(recipe: Recipe, section: DataSet, *, strict: bool) -> Listing:
     if index.is_file() and index.suffix.lower() != ".json":
         listing = list_manifest(index, section, task_type)
         return _with_boxes(listing, section, task) if task_type == "detection" else listing
-    if section.split is not None:
-        hint = "Name the split's own folder, or a manifest with a split column."
-        raise InputError("split needs a manifest", hint)
     if index.is_file():
         from recipe_runner.data.sets.boxes import list_coco
 

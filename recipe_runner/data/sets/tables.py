@@ -4,7 +4,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from recipe_runner.errors import InputError, Place
 
 DELIMITERS = "\t;,|"
 MOST_TITLE_ROWS = 30
+_Row = tuple[int, list[str]]
+"""The line on which it starts, and its cells."""
 
 
 class Record(NamedTuple):
@@ -86,14 +89,20 @@ def _records(
         yield Record(place, dict(zip(titles, cells + [""] * len(titles), strict=False)))
 
 
-def _rows(
-    path: Path, lines: list[str], delimiter: str, before: int
-) -> Iterator[tuple[int, list[str]]]:
-    if delimiter == "\t":
-        # A transcript may open a quote and never close it, which must not swallow later rows.
-        for number, line in enumerate(lines, before + 1):
-            yield number, [_unquoted(cell.strip()) for cell in line.split("\t")]
-        return
+def _rows(path: Path, lines: list[str], delimiter: str, before: int) -> Iterable[_Row]:
+    if delimiter != "\t":
+        return _quoted_rows(path, lines, delimiter, before)
+    # Spreadsheets quote in TSV and scripts do not: a transcript may open a quote and never close
+    # it, which must not swallow the rows below.
+    with suppress(InputError):
+        rows = list(_quoted_rows(path, lines, delimiter, before))
+        if not any("\t" in cell and "\n" in cell for _, cells in rows for cell in cells):
+            return rows
+    numbered = enumerate(lines, before + 1)
+    return ((n, [_unquoted(cell.strip()) for cell in line.split("\t")]) for n, line in numbered)
+
+
+def _quoted_rows(path: Path, lines: list[str], delimiter: str, before: int) -> Iterator[_Row]:
     trimmed = (line.rstrip() + "\n" for line in lines)
     reader = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=True)
     number = before + 1

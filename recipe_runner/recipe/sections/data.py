@@ -1,9 +1,16 @@
 """Calibration, tuning and evaluation sets."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, WithJsonSchema, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from recipe_runner.recipe.base import RecipePath, Section
 from recipe_runner.recipe.units import problem
@@ -48,6 +55,14 @@ class DataSet(Section):
     """Take only this many, drawn from each class in proportion. By default all."""
     seed: int = Field(0, ge=0)
     """Seeds that draw, and any augmentation."""
+
+    @model_validator(mode="after")
+    def _split_has_a_manifest(self) -> Self:
+        index = self.annotations or self.path
+        if self.split and (index.is_dir() or index.suffix.lower() in (".npy", ".npz", ".json")):
+            hint = "Name the split's own folder or file, or a manifest with a split column."
+            raise problem("split needs a manifest", hint)
+        return self
 
 
 class Augment(Section):
