@@ -53,6 +53,8 @@ class NamedGraph:
                 fixed.update(node.outputs)
             else:
                 names[node] = _unique(node.name, set(names.values()))
+        # To move a neighbour along with a refused node would split the file for nothing.
+        hosts = {node: name for node, name in names.items() if node not in refused}
         described = tuple(
             flows.Node(
                 name=name,
@@ -61,7 +63,7 @@ class NamedGraph:
                 outputs=self._named(node.outputs),
                 macs=macs(node),
                 precision="int8" if node.outputs and node.output.dtype.itemsize == 1 else "fp32",
-                companion=names.get(host) if (host := self._host(node)) else None,
+                companion=hosts.get(host) if (host := self._host(node)) else None,
                 unsupported=reason if node in refused else "",
             )
             for node, name in names.items()

@@ -61,7 +61,7 @@ class RknnBackend(base.LinuxBackend):
     def quantize(self, run: Run, model: Model, calibration: Samples | None) -> Model:
         """Slimming comes first here: ranges belong to the graph that the compiler gets."""
         slimmed = slim(run, model, repairs=f"{_PACKAGE}.repairs:REPAIRS")
-        planned = quantization.plan_rknn(run, slimmed, calibration)
+        planned = quantization.quantize_rknn(run, slimmed, calibration)
         return base.AcceleratorModel.of(planned, slimmed, calibration)
 
     def slim(self, run: Run, model: Model) -> Model:

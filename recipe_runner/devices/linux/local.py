@@ -60,9 +60,8 @@ def _run(program: Path, samples: Path) -> Measurement:
     except subprocess.TimeoutExpired:
         raise ToolError("the model hangs on this machine", "Run it by hand.", key=_KEY) from None
     if done.returncode:
-        last = (done.stdout or done.stderr).strip().splitlines()[-1:] or [
-            f"exit code {done.returncode}"
-        ]
+        said = done.stdout or done.stderr
+        last = said.strip().splitlines()[-1:] or [f"exit code {done.returncode}"]
         raise ToolError(
             f"the payload does not run on this machine: {last[0]}",
             "Install what it lacks, or remove benchmark.device.",

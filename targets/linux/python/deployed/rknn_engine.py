@@ -14,6 +14,13 @@ from .model import Array, Json
 class RknnEngine:
     def __init__(self, file: Path, part: Json, manifest: Json) -> None:
         self._part, self._runtime = part, RKNNLite()
+        try:
+            self._start(file, manifest)
+        except RuntimeError:
+            self.close()
+            raise
+
+    def _start(self, file: Path, manifest: Json) -> None:
         # It reports a failure by logging it and returning -1.
         if self._runtime.load_rknn(str(file)) != 0:
             raise RuntimeError(f"cannot read {file.name}")
@@ -22,8 +29,11 @@ class RknnEngine:
         needed = manifest["requires"]["librknnrt"]
         found = re.search(r"API: *(\d+\.\d+\.\d+)", self._runtime.get_sdk_version() or "")
         if found and _release(found[1]) < _release(needed):
-            self.close()
             raise RuntimeError(f"librknnrt {found[1]} is older than {needed}")
+        # A missing kernel may show only in a run, and by then it is too late to fall back.
+        batch, pixels = manifest["batch"][2], manifest["pixels"]
+        zeros = [np.zeros(spec["shape"], (pixels or spec)["dtype"]) for spec in manifest["inputs"]]
+        self([np.repeat(value, batch, axis=0) for value in zeros])
 
     def __call__(self, inputs: list[Array]) -> list[Array]:
         arranged = [
