@@ -6,10 +6,13 @@ from pathlib import Path
 from recipe_runner import __version__
 from recipe_runner.deployment.baselines import Baseline
 from recipe_runner.deployment.runs import Outcome, now
+from recipe_runner.details import Diagnosis
 from recipe_runner.engine.digests import Digests
 from recipe_runner.engine.fingerprint import code_digest
 from recipe_runner.errors import Place, RunnerError
 from recipe_runner.figures import depends_on_evaluation
+from recipe_runner.quantization.steps import fallback_diagnosis
+from recipe_runner.recipe.units import show
 from recipe_runner.release import gate
 from recipe_runner.release.archive import file_digest
 from recipe_runner.release.diff import measured
@@ -34,7 +37,7 @@ def report_of(outcome: Outcome, key: SigningKey, baseline: Baseline | None) -> R
     public = key.signer.public_key
     signing = Signing(keyid=public.keyid, scheme=public.scheme, development=key.development)
     verdict = gate.verdict(gates)
-    return Report(
+    report = Report(
         name=plan.recipe.name,
         target=plan.target.name,
         variant=plan.variant,
@@ -60,6 +63,20 @@ def report_of(outcome: Outcome, key: SigningKey, baseline: Baseline | None) -> R
         ),
         signing=signing if verdict == "pass" and not error else None,
     )
+    if report.accuracy_fell_short:
+        report.details.diagnoses = _diagnoses(report)
+    return report
+
+
+def _diagnoses(report: Report) -> list[Diagnosis]:
+    """Quantization is not to blame for a limit that the source model misses too."""
+    found, source = report.details.diagnoses, report.figures.get("source_accuracy")
+    least = next((judged.min for judged in report.gates if judged.figure == "accuracy"), None)
+    if source is None or least is None or source.value >= least:
+        return found or fallback_diagnosis(report.details)
+    cause = f"The source model itself scores only {show(source.value, source.unit)}."
+    remedy = "Check that `preprocess` and the order of `task.labels` are those of its training."
+    return [Diagnosis(cause=cause, remedy=remedy), *found]
 
 
 def failure_of(error: RunnerError) -> Failure:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, JsonValue
 
 from recipe_runner.details import Details
 from recipe_runner.errors import ExitCode
-from recipe_runner.figures import Figure
+from recipe_runner.figures import Figure, depends_on_evaluation
 
 FORMAT = 1
 FILE = "report.json"
@@ -124,6 +124,11 @@ class Report(BaseModel):
             return self.error.exit_code
         codes = {"pass": ExitCode.PASSED, "unproven": ExitCode.UNPROVEN}
         return codes.get(self.verdict, ExitCode.FAILED)
+
+    @property
+    def accuracy_fell_short(self) -> bool:
+        missed = [gate.figure for gate in self.gates if gate.status == "fail"]
+        return "repair" in missed or any(map(depends_on_evaluation, missed))
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=1, exclude_none=True) + "\n"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from recipe_runner.details import Diagnosis
-from recipe_runner.figures import Figure, depends_on_evaluation, unit_of
+from recipe_runner.figures import Figure, unit_of
 from recipe_runner.recipe.units import show
 from recipe_runner.report.model import Failure, Gate, Report
 
@@ -81,10 +81,7 @@ def headline(report: Report) -> str:
 
 
 def likely_causes(report: Report) -> list[Diagnosis]:
-    """Diagnoses are offered only when accuracy fell short."""
-    missed = [gate.figure for gate in report.gates if gate.status == "fail"]
-    hurt = "repair" in missed or any(map(depends_on_evaluation, missed))
-    return report.details.diagnoses if hurt else []
+    return report.details.diagnoses if report.accuracy_fell_short else []
 
 
 def failure_text(failure: Failure) -> str:
