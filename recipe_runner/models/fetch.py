@@ -3,6 +3,7 @@
 import hashlib
 import os
 import tempfile
+import threading
 from http.client import HTTPException
 from pathlib import Path
 from typing import IO
@@ -10,7 +11,6 @@ from urllib.error import HTTPError
 from urllib.parse import quote, urlsplit
 from urllib.request import Request, urlopen
 
-from filelock import FileLock
 from platformdirs import user_cache_path
 
 from recipe_runner.errors import InputError, ToolError
@@ -18,13 +18,12 @@ from recipe_runner.recipe.sections.model import HUGGING_FACE
 
 _SECONDS_OF_SILENCE = 60
 _CHUNK = 1 << 20
+_ONE_AT_A_TIME = threading.Lock()  # a recipe's targets all want the same file
 
 
 def downloads() -> Path:
     """The folder of fetched models, each named by its digest."""
-    root = os.environ.get("RECIPE_RUNNER_CACHE") or ""
-    local = root and "://" not in root
-    return (Path(root) if local else user_cache_path("recipe-runner")) / "downloads"
+    return user_cache_path("recipe-runner") / "downloads"
 
 
 def public(address: str) -> str:
@@ -39,7 +38,7 @@ def fetch(address: str, sha256: str | None) -> Path:
     folder = downloads()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / f"{sha256 or 'unpinned'}.lock"):
+        with _ONE_AT_A_TIME:
             if sha256 and _is_intact(folder / sha256):
                 return folder / sha256
             with tempfile.TemporaryDirectory(dir=folder) as scratch:

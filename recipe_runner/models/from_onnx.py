@@ -22,7 +22,7 @@ from recipe_runner.models.checks import (
 )
 from recipe_runner.models.formats import FETCH_AGAIN
 from recipe_runner.models.inference import require_static, write_outputs
-from recipe_runner.models.settings import Converted, SourceSettings
+from recipe_runner.models.settings import Converted, HostRun, SourceSettings
 from recipe_runner.models.shapes import OpenShape, fix_shapes, pick_outputs
 
 NEWEST_OPSET = 19
@@ -38,12 +38,12 @@ def to_onnx(job: Job) -> Converted:
     return finish(job, model, _runner(model))
 
 
-def run_source(job: Job) -> None:
-    write_outputs(job, _runner(_load(job)))
+def run_source(job: Job) -> HostRun:
+    return write_outputs(job, _runner(_load(job)), "ONNX Runtime")
 
 
-def run_graph(job: Job) -> None:
-    write_outputs(job, _runner(onnx.load(job.inputs["model"], "protobuf")))
+def run_graph(job: Job) -> HostRun:
+    return write_outputs(job, _runner(onnx.load(job.inputs["model"], "protobuf")), "ONNX Runtime")
 
 
 def finish(

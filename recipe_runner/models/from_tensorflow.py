@@ -13,7 +13,7 @@ from recipe_runner.job import Job
 from recipe_runner.models import from_tflite
 from recipe_runner.models.checks import blaming_the_model, check_conversion, model_name
 from recipe_runner.models.inference import write_outputs
-from recipe_runner.models.settings import Converted, SourceSettings
+from recipe_runner.models.settings import Converted, HostRun, SourceSettings
 from recipe_runner.models.tensorflow.function import Function
 from recipe_runner.models.tensorflow.keras_files import load_keras
 from recipe_runner.models.tensorflow.library import tf
@@ -46,8 +46,8 @@ def to_onnx(job: Job) -> Converted:
     return from_onnx.finish(job, export_function(source), source.run)
 
 
-def run_source(job: Job) -> None:
-    write_outputs(job, _load(job).run)
+def run_source(job: Job) -> HostRun:
+    return write_outputs(job, _load(job).run, "TensorFlow")
 
 
 def _load(job: Job) -> Function:

@@ -1,5 +1,6 @@
 """Takes a .tflite model as the source."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,11 +12,12 @@ from recipe_runner.graphs.tflite.edges import (
     named_inputs,
     named_outputs,
     precision_of,
+    short_name,
     signature_of,
 )
 from recipe_runner.graphs.tflite.editing import copy_graph, remove_dead
 from recipe_runner.graphs.tflite.graph import Graph, Tensor
-from recipe_runner.graphs.tflite.runner import CannotRun, LiteRT, Runner, TfliteMicro
+from recipe_runner.graphs.tflite.runner import CannotRun, LiteRT, MakeRunner, TfliteMicro
 from recipe_runner.graphs.tflite.signed import to_signed
 from recipe_runner.graphs.tflite.static import settle_shapes
 from recipe_runner.job import Job
@@ -26,7 +28,7 @@ from recipe_runner.models.checks import (
     refuse_undefined,
 )
 from recipe_runner.models.inference import write_outputs
-from recipe_runner.models.settings import Converted, ConvertSettings, SourceSettings
+from recipe_runner.models.settings import Converted, ConvertSettings, HostRun, SourceSettings
 from recipe_runner.models.shapes import OpenShape, Shape, fix_shapes, pick_outputs
 
 
@@ -64,21 +66,31 @@ def _before_postprocessing(graph: Graph) -> Graph:
     return cut
 
 
-def run_source(job: Job) -> None:
+def run_source(job: Job) -> HostRun:
+    return _run(job, load(job), [LiteRT])
+
+
+def run_source_as_micro(job: Job) -> HostRun:
+    """Runtimes round integers differently, and a microcontroller is held to TFLite Micro's way."""
     graph = load(job)
-    runner: Runner
-    try:
-        runner = LiteRT(graph)
-    except CannotRun as refusal:
+    integer = precision_of(graph) in ("int8", "int16")
+    return _run(job, graph, [TfliteMicro, LiteRT] if integer else [LiteRT, TfliteMicro])
+
+
+def run_graph(job: Job) -> HostRun:
+    return _run(job, flatbuffer.read(job.inputs["model"]), [LiteRT])
+
+
+def _run(job: Job, graph: Graph, runtimes: Sequence[MakeRunner]) -> HostRun:
+    """In the first runtime that takes the graph."""
+    refusals = []
+    for make in runtimes:
         try:
-            runner = TfliteMicro(graph)
-        except (CannotRun, ImportError):
-            raise refusal from None
-    write_outputs(job, runner.run)
-
-
-def run_graph(job: Job) -> None:
-    write_outputs(job, LiteRT(job.inputs["model"].read_bytes()).run)
+            runner = make(graph)
+            return write_outputs(job, runner.run, runner.name)
+        except CannotRun as refusal:
+            refusals.append(refusal.cause)
+    return HostRun(refusal="; ".join(refusals))
 
 
 def save(job: Job, graph: Graph) -> Converted:
@@ -96,7 +108,8 @@ def load(job: Job) -> Graph:
         raise InputError("the model has no inputs or no outputs", "Export it again.", key="model")
     if settings.outputs:
         computed = {t.name: t for node in graph.nodes for t in node.outputs if t.name}
-        outputs = pick_outputs(named_outputs(graph) | computed, settings.outputs)
+        short = {short_name(name): tensor for name, tensor in computed.items()}
+        outputs = pick_outputs(short | computed | named_outputs(graph), settings.outputs)
         name_edges(graph, named_inputs(graph), outputs)
         remove_dead(graph)
     inputs = named_inputs(graph)

@@ -16,7 +16,7 @@ from recipe_runner.models.formats import SAVE_AGAIN
 from recipe_runner.models.inference import write_outputs
 from recipe_runner.models.onnx_names import rename_edges
 from recipe_runner.models.pt2_archive import Weight, read_archive
-from recipe_runner.models.settings import Converted, SourceSettings
+from recipe_runner.models.settings import Converted, HostRun, SourceSettings
 from recipe_runner.models.shapes import OpenShape, fix_shapes, pick_outputs
 from recipe_runner.signature import TensorSpec
 
@@ -37,8 +37,8 @@ def to_onnx(job: Job) -> Converted:
     return from_onnx.finish(job, model, program.run)
 
 
-def run_source(job: Job) -> None:
-    write_outputs(job, _load(job).run)
+def run_source(job: Job) -> HostRun:
+    return write_outputs(job, _load(job).run, "PyTorch")
 
 
 def _load(job: Job) -> "_Program":

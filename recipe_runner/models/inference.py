@@ -5,9 +5,10 @@ from collections.abc import Callable
 from recipe_runner.arrays import Arrays, ArrayWriter, Row
 from recipe_runner.errors import InputError
 from recipe_runner.job import Job
+from recipe_runner.models.settings import HostRun
 
 
-def write_outputs(job: Job, model: Callable[[Row], Row]) -> None:
+def write_outputs(job: Job, model: Callable[[Row], Row], runtime: str) -> HostRun:
     samples = Arrays(job.inputs["samples"])
     shapes = None
     with ArrayWriter(job.out) as outputs:
@@ -17,6 +18,7 @@ def write_outputs(job: Job, model: Callable[[Row], Row]) -> None:
             require_static(shapes, row)
             outputs.append(row)
             job.progress(done, len(samples))
+    return HostRun(runtime=runtime)
 
 
 def require_static(shapes: dict[str, tuple[int, ...]], row: Row) -> None:

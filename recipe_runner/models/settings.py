@@ -31,3 +31,11 @@ class Converted(BaseModel):
 
     signature: Signature
     precision: str
+
+
+class HostRun(BaseModel):
+    """Describes the outputs in the step's folder."""
+
+    runtime: str = ""
+    refusal: str = ""
+    """Why there are none."""

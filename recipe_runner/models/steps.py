@@ -9,10 +9,10 @@ from pydantic import BaseModel
 
 from recipe_runner.errors import InputError
 from recipe_runner.models.formats import TITLES, ModelFile, identify
-from recipe_runner.models.settings import Converted, ConvertSettings, Kind, SourceSettings
+from recipe_runner.models.settings import Converted, ConvertSettings, HostRun, Kind, SourceSettings
 from recipe_runner.recipe.schema import Recipe
 from recipe_runner.run import GraphFormat, Model, Outputs, Run, Samples
-from recipe_runner.step import Stage, Step
+from recipe_runner.step import Stage, Step, StepResult
 
 _PACKAGE = "recipe_runner.models"
 
@@ -22,18 +22,22 @@ class _Reader(NamedTuple):
 
     module: str
     toolchain: str
-    runtime: str
 
 
-_TENSORFLOW = _Reader("from_tensorflow", "tensorflow", "TensorFlow")
+_TENSORFLOW = _Reader("from_tensorflow", "tensorflow")
 _READERS: dict[Kind, _Reader] = {
-    "tflite": _Reader("from_tflite", "core", "LiteRT"),
-    "onnx": _Reader("from_onnx", "core", "ONNX Runtime"),
-    "pt2": _Reader("from_torch", "torch", "PyTorch"),
+    "tflite": _Reader("from_tflite", "core"),
+    "onnx": _Reader("from_onnx", "core"),
+    "pt2": _Reader("from_torch", "torch"),
     "keras": _TENSORFLOW,
     "h5": _TENSORFLOW,
     "saved_model": _TENSORFLOW,
 }
+_TO_ONNX = ("onnx", "pt2")
+
+
+class NoHostRuntime(InputError):
+    """The model has a custom operator, which only the recipe's own kernel can run."""
 
 
 def check(recipe: Recipe) -> None:
@@ -44,14 +48,23 @@ def check(recipe: Recipe) -> None:
 
 def convert(run: Run, format: GraphFormat) -> Model:
     """The source model with static shapes, under its own names and in its own layouts."""
-    source = _locate(run)
+    return _convert(run, locate(run), format, signed=run.target.backend == "cortex_m")
+
+
+def as_it_is(run: Run) -> Model:
+    """The source model in the format nearest to its own, whatever the target."""
+    source = locate(run)
+    return _convert(run, source, "onnx" if source.kind in _TO_ONNX else "tflite", signed=False)
+
+
+def _convert(run: Run, source: ModelFile, format: GraphFormat, *, signed: bool) -> Model:
     reader = _READERS[source.kind]
     if format == "onnx" and source.kind == "tflite":
         reader = _TENSORFLOW._replace(module="tflite_to_onnx")
-    first: GraphFormat = "onnx" if source.kind in ("onnx", "pt2") else format
+    first: GraphFormat = "onnx" if source.kind in _TO_ONNX else format
     settings = ConvertSettings(
         **dict(_settings(run, source)),
-        signed=source.kind == "tflite" and run.target.backend == "cortex_m",
+        signed=signed and source.kind == "tflite",
     )
     title = f"convert the {TITLES[source.kind]} model"
     step = _step(run, source, "convert", title, f"{reader.module}:to_{first}", settings)
@@ -64,32 +77,39 @@ def convert(run: Run, format: GraphFormat) -> Model:
 
 
 def start_source(run: Run, samples: Samples) -> Callable[[], Outputs]:
-    """Run the source model in its own framework."""
-    source = _locate(run)
+    """Run the source model in its own framework. Waiting may raise NoHostRuntime."""
+    source = locate(run)
     reader = _READERS[source.kind]
+    entry, toolchain = f"{reader.module}:run_source", reader.toolchain
     if source.kind == "tflite" and run.target.backend == "cortex_m":
-        # Only this toolchain has TFLite Micro, for the models that LiteRT cannot run.
-        reader = _Reader(reader.module, "cortex-m", "LiteRT, or else TFLite Micro")
-    entry = f"{reader.module}:run_source"
+        entry, toolchain = f"{reader.module}:run_source_as_micro", "cortex-m"
     step = _step(run, source, "accuracy", "run the source model", entry, _settings(run, source))
     inputs = {**step.inputs, "samples": samples.folder}
-    wait = run.start(replace(step, toolchain=reader.toolchain, inputs=inputs))
-    return lambda: Outputs(wait().folder, "simulated", f"the source model in {reader.runtime}")
+    wait = run.start(replace(step, toolchain=toolchain, inputs=inputs))
+    return lambda: _outputs(wait(), "the source model")
 
 
 def start_on_host(
     run: Run, model: Model, samples: Samples, stage: Stage = "accuracy"
 ) -> Callable[[], Outputs]:
-    """Run a graph just as it is, in LiteRT or ONNX Runtime."""
-    reader = _READERS[model.format]
-    title = f"run the {model.precision} graph in {reader.runtime}"
+    """Run a graph just as it is, in LiteRT or ONNX Runtime. Waiting may raise NoHostRuntime."""
+    what = f"the {model.precision} {TITLES[model.format]} graph"
+    entry = f"{_PACKAGE}.{_READERS[model.format].module}:run_graph"
     inputs = {"model": model.file, "samples": samples.folder}
-    wait = run.start(Step(stage, title, f"{_PACKAGE}.{reader.module}:run_graph", "core", inputs))
-    method = f"the {model.precision} {TITLES[model.format]} graph in {reader.runtime} on the host"
-    return lambda: Outputs(wait().folder, "simulated", method)
+    wait = run.start(Step(stage, f"run {what}", entry, "core", inputs))
+    return lambda: _outputs(wait(), what)
 
 
-def _locate(run: Run) -> ModelFile:
+def _outputs(result: StepResult, what: str) -> Outputs:
+    ran = result.value(HostRun)
+    if ran.refusal:
+        hint = "Export it with built-in operators, or cut it short with model.outputs."
+        raise NoHostRuntime(ran.refusal, hint, key="model")
+    return Outputs(result.folder, "simulated", f"{what} in {ran.runtime} on the host")
+
+
+def locate(run: Run) -> ModelFile:
+    """Fetch the model if need be, hold it to its digest, and tell its format."""
     wanted = run.recipe.model
     if isinstance(wanted.path, Path):
         path = wanted.path

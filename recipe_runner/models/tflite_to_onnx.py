@@ -14,6 +14,7 @@ from recipe_runner.graphs.tflite.edges import (
     named_inputs,
     named_outputs,
     precision_of,
+    short_name,
 )
 from recipe_runner.graphs.tflite.editing import copy_graph, reshape_node
 from recipe_runner.graphs.tflite.expand import to_float
@@ -47,7 +48,7 @@ def to_onnx(job: Job) -> Converted:
     _give_float_edges(graph)
     for position, tensor in enumerate(graph.tensors):
         # tf2onnx goes by names, which a file may repeat or leave out.
-        tensor.name = f"{tensor.name.partition(';')[0].replace(':', '_')}_{position}"
+        tensor.name = f"{short_name(tensor.name).replace(':', '_')}_{position}"
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "model.tflite")
         flatbuffer.write(graph, path)

@@ -29,6 +29,11 @@ def _named(tensors: Sequence[Tensor], known: Mapping[str, Tensor], side: str) ->
     return result
 
 
+def short_name(name: str) -> str:
+    """TensorFlow's converter joins the names of all that it fused; the first is the result's."""
+    return name.partition(";")[0]
+
+
 def name_edges(graph: Graph, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> None:
     """Make these the graph's inputs and outputs, in this order and under these names."""
     key = graph.signatures[0].key if graph.signatures else DEFAULT_KEY

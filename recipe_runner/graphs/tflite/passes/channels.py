@@ -17,9 +17,6 @@ from recipe_runner.graphs.tflite.proof import observe
 from recipe_runner.graphs.tflite.runner import MakeRunner
 from recipe_runner.graphs.tflite.weights import FILTER_AXIS, set_input
 
-# One scale would read as per-tensor, for which a dense layer derives its multiplier differently.
-_FEWEST_CHANNELS = 2
-
 
 def remove_channels(graph: Graph, oracle: MakeRunner) -> bool:
     groups = channel_groups(graph)
@@ -57,8 +54,8 @@ def _shrink(group: Group, known: ConstantChannels) -> bool:
     drop = np.ones(group.channels, bool)
     for sink in group.sinks:
         drop &= _unused(sink, group.channels) | known.steady_inputs(sink)
-    shortfall = _FEWEST_CHANNELS - np.count_nonzero(~drop)
-    drop[np.flatnonzero(drop)[: max(shortfall, 0)]] = False
+    if drop.all():
+        drop[0] = False  # a tensor cannot be empty
     biases = [_bias_without(sink, drop, known.values[sink.input(0)]) for sink in group.sinks]
     if not drop.any() or None in biases:
         return False

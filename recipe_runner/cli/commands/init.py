@@ -1,0 +1,95 @@
+"""`init MODEL --target T`"""
+
+import argparse
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from recipe_runner.cli.engine_options import add_engine_options, engine_options
+from recipe_runner.cli.named_model import add_model, plans_for
+from recipe_runner.engine.engine import open_engine
+from recipe_runner.errors import ExitCode, InputError
+from recipe_runner.recipe.schema import LONGEST_NAME
+from recipe_runner.recipe.sections.model import ModelSource
+from recipe_runner.recipe.target import Target
+from recipe_runner.report import terminal
+from recipe_runner.report.progress import display
+from recipe_runner.resources import TARGETS
+from recipe_runner.run import Run
+from recipe_runner.survey import steps as survey
+from recipe_runner.survey.starter import Starter
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_model(parser, "a model's file, folder or address")
+    add = parser.add_argument
+    add("--target", default="linux-cpu", help="the board (default: %(default)s)")
+    add("-o", "--out", metavar="FILE", type=Path, help="default: the model's name, with .yaml")
+    add("--force", action="store_true", help="replace the file if it exists")
+    add_engine_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> ExitCode:
+    if stray := [each for each in arguments.overrides if not each.startswith("model.")]:
+        raise InputError(f"init cannot set '{stray[0]}'", "Edit the recipe that it writes.")
+    plan = plans_for(arguments.model, [arguments.target], arguments.overrides)[0]
+    name = _name_of(plan.recipe.model.path)
+    file: Path = arguments.out or Path(f"{name}.yaml")
+    file = file / f"{name}.yaml" if file.is_dir() else file
+    _refuse_to_replace(file, arguments.force)
+    console, noise = terminal.open_console(), None
+    with display(console) as listener, open_engine(engine_options(arguments), listener) as engine:
+        trial = Run(plan.recipe, plan.target, name, engine)
+        model = survey.converted(trial)
+        (fit,) = survey.fits([trial])
+        if not fit.runs and not fit.runs_as_int8:
+            raise InputError(
+                f"{plan.target.name} cannot run this model: {fit.detail}",
+                f"`recipe-runner inspect {shlex.quote(arguments.model)}` shows what can.",
+            )
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if not fit.runs:
+            noise = file.with_name(f"{file.stem}-noise.npz")
+            _refuse_to_replace(noise, arguments.force)
+            shutil.copyfile(survey.noise(trial, model.signature), noise)
+    source = _section(plan.recipe.model, file.parent)
+    target = _reference(plan.target, file.parent)
+    starter = Starter(name, source, model, plan.target, target, noise and noise.name)
+    file.write_text(starter.text(), encoding="utf-8")
+    if noise:
+        warning = f"the model fits only as int8, and {noise} is noise: calibrate it on real inputs."
+        terminal.say(console, f"warning: {warning}", "yellow")
+    terminal.say(
+        console, f"Wrote {file}. Run it with: recipe-runner deploy {shlex.quote(str(file))}"
+    )
+    return ExitCode.PASSED
+
+
+def _refuse_to_replace(file: Path, force: bool) -> None:
+    if file.exists() and not force:
+        raise InputError(f"{file} exists", "Name another with --out, or replace it with --force.")
+
+
+def _name_of(location: Path | str) -> str:
+    path = Path(str(location).partition("?")[0])
+    stem = path.parent.name if path.name == "saved_model.pb" else path.stem
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", stem).strip("_-")[:LONGEST_NAME] or "model"
+
+
+def _section(source: ModelSource, folder: Path) -> dict[str, JsonValue]:
+    path = _relative(source.path, folder) if isinstance(source.path, Path) else source.path
+    return {"path": path, **source.model_dump(mode="json", exclude_defaults=True)}
+
+
+def _reference(target: Target, folder: Path) -> str:
+    return target.name if target.file.is_relative_to(TARGETS) else _relative(target.file, folder)
+
+
+def _relative(path: Path, folder: Path) -> str:
+    """Relative if the path is near the recipe, so that the two can move together."""
+    relative = Path(os.path.relpath(path, folder.resolve()))
+    return (path if relative.parts.count("..") > 1 else relative).as_posix()

@@ -1,0 +1,49 @@
+"""A model named on the command line, made into the plans of a recipe."""
+
+import argparse
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from recipe_runner.cli.recipes import add_overrides
+from recipe_runner.errors import InputError
+from recipe_runner.recipe.loader import Plan, load
+from recipe_runner.recipe.targets import find_target
+
+
+def add_model(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument("model", metavar="MODEL", help=what)
+    add_overrides(parser)
+    parser.epilog = (
+        "A recipe's keys under `model` can be given with --set, as in "
+        "--set 'model.inputs.audio=[1, 16000]' or --set model.allow_lambda=true."
+    )
+
+
+def plans_for(model: str, targets: Sequence[str], overrides: Sequence[str]) -> Sequence[Plan]:
+    source: dict[str, JsonValue] = {"path": model}
+    if model.startswith(("http://", "https://", "hf://")):
+        if not any(override.startswith("model.sha256=") for override in overrides):
+            source["sha256"] = _digest_now(model)
+    elif "://" not in model:
+        source["path"] = str(Path(model).expanduser().absolute())
+    # A board of the user's own is looked for in the working folder.
+    files = [str(find_target(name, Path.cwd()).file) for name in targets]
+    recipe = json.dumps({"name": "model", "model": source, "target": files}, ensure_ascii=False)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "recipe.yaml")
+        path.write_text(recipe.replace("${", "$${"), encoding="utf-8")
+        try:
+            return load(path, overrides).plans
+        except InputError as error:
+            hint = "Check the spelling." if "recipe's folder" in error.hint else error.hint
+            raise InputError(error.cause, hint, key=error.key) from None
+
+
+def _digest_now(address: str) -> str:
+    from recipe_runner.models.fetch import fetch
+
+    return fetch(address, None).name

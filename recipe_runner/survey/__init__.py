@@ -1,0 +1,1 @@
+"""What `inspect` and `init` find out about a model, without building it."""

@@ -1,0 +1,42 @@
+"""What the survey's workers report."""
+
+from pydantic import BaseModel
+
+from recipe_runner.backends.tensorrt.settings import TensorRt
+from recipe_runner.devices.mcu.chip import Chip
+
+
+class NodeSummary(BaseModel):
+    op: str
+    output: str
+    """The name of its first output, which `model.outputs` can cut the model at."""
+    shape: tuple[int, ...]
+    dtype: str
+    macs: int
+
+
+class Description(BaseModel):
+    nodes: list[NodeSummary]
+    constant_bytes: int
+    activation_bytes: int
+    """The most that are alive at once, with no tensor overlapping another."""
+
+
+class Fit(BaseModel):
+    runs: bool
+    """Whether a recipe with no data deploys the model as it is."""
+    runs_as_int8: bool = False
+    """Whether a float model that is too large is likely to fit once it is quantized."""
+    detail: str
+
+
+class Chips(BaseModel):
+    chips: list[Chip]
+
+
+class Fits(BaseModel):
+    fits: list[Fit]
+
+
+class TensorRtRelease(BaseModel):
+    version: TensorRt

@@ -1,0 +1,71 @@
+"""The survey's steps. Each target is judged on the graph that `deploy` would convert for it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from recipe_runner.backends.interface import backend_for
+from recipe_runner.backends.tensorrt.board import jetson_of
+from recipe_runner.devices.mcu.chip import Chip
+from recipe_runner.errors import InputError
+from recipe_runner.models.steps import convert
+from recipe_runner.run import Model, Run
+from recipe_runner.signature import Signature
+from recipe_runner.step import Step, StepResult
+from recipe_runner.survey.records import Chips, Description, Fit, Fits, TensorRtRelease
+
+_PACKAGE = "recipe_runner.survey"
+_UP_TO_THE_COMPILER = "converts to ONNX; only Rockchip's compiler, in `deploy`, places its nodes"
+
+
+def converted(run: Run) -> Model:
+    return convert(run, backend_for(run.target).format)
+
+
+def describe(run: Run, model: Model) -> Description:
+    entry = f"{model.format}_worker:describe"
+    return _do(run, model, "count the operators", entry).value(Description)
+
+
+def fits(runs: Sequence[Run]) -> list[Fit]:
+    """For runs of one model on targets of one back end."""
+    try:
+        model = converted(runs[0])
+        if runs[0].target.backend != "cortex_m":
+            return [_linux_fit(run, model) for run in runs]
+        chips = Chips(chips=[run.target.hardware_as(Chip) for run in runs])
+        result = _do(runs[0], model, "plan the memory", "micro_worker:fit_chips", chips, "cortex-m")
+        return result.value(Fits).fits
+    except InputError as error:
+        return [Fit(runs=False, detail=f"{error.cause}. {error.hint}")] * len(runs)
+
+
+def noise(run: Run, signature: Signature) -> Path:
+    entry = f"{_PACKAGE}.placeholder_worker:write_noise"
+    step = Step("quantize", "make noise to calibrate on", entry, "core", settings=signature)
+    return run.do(step).folder / "noise.npz"
+
+
+def _linux_fit(run: Run, model: Model) -> Fit:
+    if run.target.backend == "litert":
+        return _do(run, model, "ask XNNPACK", "tflite_worker:fit_litert").value(Fit)
+    if run.target.backend == "tensorrt":
+        release = TensorRtRelease(version=jetson_of(run.recipe, run.target).tensorrt)
+        title = "look up TensorRT's operators"
+        return _do(run, model, title, "onnx_worker:fit_tensorrt", release).value(Fit)
+    return Fit(runs=True, detail=_UP_TO_THE_COMPILER)
+
+
+def _do(
+    run: Run,
+    model: Model,
+    title: str,
+    entry: str,
+    settings: BaseModel | None = None,
+    toolchain: str = "core",
+) -> StepResult:
+    inputs = {"model": model.file}
+    return run.do(
+        Step("convert", title, f"{_PACKAGE}.{entry}", toolchain, inputs, settings=settings)
+    )
