@@ -7,6 +7,7 @@ import pytest
 
 from recipe_runner.backends.cortex_m.compiler.program import compile_graph
 from recipe_runner.backends.cortex_m.operators.registry import LOWERINGS, lower_plain
+from recipe_runner.graphs.tflite import flatbuffer
 from recipe_runner.graphs.tflite.graph import Quantization
 from tests.support import c_runners, needs
 from tests.support.operator_cases import CASES
@@ -20,7 +21,8 @@ def model(family, seed):
     builder = ModelBuilder(seed)
     for add_case, arguments in CASES[family]:
         add_case(builder, *arguments)
-    return builder.graph()
+    # The file rounds options such as alpha to single precision.
+    return flatbuffer.loads(flatbuffer.dumps(builder.graph()))
 
 
 def compare(graph, samples, run, folder, plan="speed", **options):

@@ -71,8 +71,9 @@ def _arena_bytes(source, name):
 
 def _compile(command, source):
     files = sorted(source.glob("*.[cS]"))
+    libraries = [] if "ziglang" in command else ["-lm"]
     done = subprocess.run(
-        [*command, *WARNINGS, "-I", source, *files, "-lm"],
+        [*command, *WARNINGS, "-I", source, *files, *libraries],
         capture_output=True,
         text=True,
         check=False,

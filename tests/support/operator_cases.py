@@ -155,11 +155,9 @@ def other_binary(b, op, dtype):
     b.op(op, [x, y], shape, quantization=b.quantization(dtype, 40))
 
 
-@case("arithmetic", NOT_16, 1)
+@case("arithmetic", FLOAT, 1)
 def add_n(b, dtype):
-    scale = b.quantization(dtype)
-    inputs = [b.input((2, 19), dtype, scale) for _ in range(b.integer(2, 5))]
-    b.op("ADD_N", inputs, quantization=b.quantization(dtype, 12))
+    b.op("ADD_N", [b.input((2, 19), dtype) for _ in range(b.integer(2, 5))])
 
 
 @case("arithmetic", NOT_16, 1, ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER"))
@@ -408,17 +406,15 @@ def depth_and_space(b, dtype):
     b.op("SPACE_TO_DEPTH", [b.input(shape, dtype)], x.shape, schema.SpaceToDepthOptionsT(block))
 
 
-@case("movement", NOT_16, 3)
-def batch_and_space(b, dtype):
-    """int8 has no margins, because tflite-micro pads it with whatever its arena held."""
-    blocks = [b.integer(1, 3) for _ in range(2)]
+@case("movement", NOT_16, 3, ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"))
+def batch_and_space(b, op, dtype, pad=False):
+    """Padding is left to LiteRT to judge: tflite-micro pads with whatever its arena held."""
+    to_space, blocks = op == "BATCH_TO_SPACE_ND", [b.integer(1, 3) for _ in range(2)]
     cells = [b.integer(3, 5) for _ in blocks]
-    margins = [[b.integer(0, block) * (dtype != "int8") for _ in "ab"] for block in blocks]
+    margins = [[b.integer(0, block) * (to_space or pad) for _ in "ab"] for block in blocks]
     sizes = [n * k - sum(m) for n, k, m in zip(cells, blocks, margins, strict=True)]
-    wide, stacked = (2, *sizes, 3), (2 * math.prod(blocks), *cells, 3)
-    settings = [b.constant(blocks), b.constant(margins)]
-    b.op("SPACE_TO_BATCH_ND", [b.input(wide, dtype), *settings], stacked)
-    b.op("BATCH_TO_SPACE_ND", [b.input(stacked, dtype), *settings], wide)
+    shapes = [(2, *sizes, 3), (2 * math.prod(blocks), *cells, 3)][:: -1 if to_space else 1]
+    b.op(op, [b.input(shapes[0], dtype), b.constant(blocks), b.constant(margins)], shapes[1])
 
 
 @case("movement", NOT_16, 3)

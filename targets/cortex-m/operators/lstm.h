@@ -54,14 +54,14 @@ RR_INLINE int32_t rr_lstm_unit(const struct rr_lstm *l, const rr_i32 *sums, int1
 {
     const int32_t gates[4] = {rr_gate(l, sums, 0, width), rr_gate(l, sums, 1, width),
                               rr_gate(l, sums, 2, width), rr_gate(l, sums, 3, width)};
-    const int32_t added = rr_logistic_s16(gates[0], l->table) * rr_tanh_s16(gates[2], l->table);
-    const int32_t kept = rr_logistic_s16(gates[1], l->table) * *cell;
+    const int32_t added = rr_logistic_in_reach(gates[0], l->table) * rr_tanh_s16(gates[2], l->table);
+    const int32_t kept = rr_logistic_in_reach(gates[1], l->table) * *cell;
     const int32_t now = rr_clamp(rr_saturate16(rr_scale(kept, l->kept)) +
                                      rr_saturate16(rr_scale(added, l->added)),
                                  l->cell_low, l->cell_high);
     const int32_t angle = (now * l->cell_multiplier + (1 << l->cell_shift >> 1)) >> l->cell_shift;
     *cell = (int16_t)now;
-    return rr_finish(rr_tanh_s16(angle, l->table) * rr_logistic_s16(gates[3], l->table), &l->output);
+    return rr_finish(rr_tanh_s16(angle, l->table) * rr_logistic_in_reach(gates[3], l->table), &l->output);
 }
 
 RR_INLINE void rr_lstm_load(const struct rr_matrix *m, const void *from, rr_i16 *vector, int width)

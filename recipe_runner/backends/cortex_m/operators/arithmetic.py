@@ -129,20 +129,10 @@ def _floored(node: Node) -> Formula:
 
 
 def _add_n(node: Node) -> Formula:
-    count, first, output = len(node.inputs), node.input(0), node.output
-    total = " + ".join(f"{{{n}}}" for n in range(count))
-    if checks.precision(node, "int8", "float32", inputs=count) == "float32":
-        return Formula(total, cycles=3 * count)
-    same = all(tensor.quantization == first.quantization for tensor in node.present_inputs)
-    checks.require(same, "its inputs differ in scale", checks.FROM_FLOAT)
-    checks.require(count <= 16, "it has over 16 inputs", "Add them in groups.")
-    result = scaling.result(scaling.factor(first.scale / (2**19 * output.scale)), output)
-    return Formula(
-        f"rr_finish(({total} - ({count * first.zero_point})) * (1 << 19), &result)",
-        "scale.h",
-        c_text.struct("rr_result", "result", **result._asdict()),
-        cycles=10 + count,
-    )
+    """Not in int8, where tflite-micro counts one zero point too many."""
+    count = len(node.inputs)
+    checks.precision(node, "float32", inputs=count)
+    return Formula(" + ".join(f"{{{n}}}" for n in range(count)), cycles=3 * count)
 
 
 def _compare(node: Node) -> Formula:

@@ -1,5 +1,6 @@
 """Operators that compute each output element from the matching input elements alone."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -23,10 +24,15 @@ class Formula:
     evaluate: Callable[..., Array] | None = None
     """The same on int64 arrays, one for each input, so that int8 layers can become tables."""
 
+    @property
+    def operands(self) -> list[int]:
+        """The inputs that it reads. With no expression it is a table of the first."""
+        return sorted({int(n) for n in re.findall(r"\{(\d+)\}", self.expression)} or {0})
+
 
 def apply(formula: Formula, node: Node, output: Tensor, style: Style) -> Kernel:
     """Loops that broadcast the inputs which the formula names."""
-    used = {n: node.input(n) for n in range(len(node.inputs)) if f"{{{n}}}" in formula.expression}
+    used = {n: node.input(n) for n in formula.operands}
     shape = np.broadcast_shapes(*(tensor.shape for tensor in used.values()))
     checks.require_shape(output, *shape)
     steps = [loops.strides(tensor.shape, shape) for tensor in used.values()]

@@ -49,12 +49,11 @@ def batch_matmul(node: Node, site: Site) -> Kernel:
 def fully_connected(node: Node, rows: int) -> Kernel:
     """For weights that are computed, or that have a zero point."""
     source, (units, depth) = node.input(0), node.input(1).shape
-    checks.common_type([node.input(1)], "float32" if source.dtype == np.float32 else "int8")
+    weighted.require_weights(node.input(1), source, "int8")
     if bias := node.optional_input(2):
         checks.require_shape(bias, units)
-        checks.common_type(
-            [bias], *(["float32"] if source.dtype.kind == "f" else ["int32", "int64"])
-        )
+        allowed = ("float32",) if source.dtype == np.float32 else ("int32", "int64")
+        checks.common_type([bias], *allowed)
     nest = [Loop(rows, (units, depth, 0)), Loop(units, (1, 0, depth))]
     return _kernel(node, nest, Loop(depth, (1, 1)))
 

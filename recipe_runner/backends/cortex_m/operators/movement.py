@@ -100,6 +100,7 @@ def _broadcast(node: Node, inputs: list[Array], outputs: list[Array]) -> Iterato
 
 
 def _zeros(node: Node, inputs: list[Array], outputs: list[Array]) -> Iterator[Move]:
+    checks.require_shape(node.output, *inputs[0].shape)
     yield Move(outputs[0], np.zeros((), outputs[0].dtype))
 
 

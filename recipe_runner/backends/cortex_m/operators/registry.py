@@ -34,11 +34,19 @@ _WAYS_OUT = {
 
 
 def _formula(node: Node) -> Formula | None:
-    return _FORMULAS[node.op](node) if node.op in _FORMULAS else None
+    return _checked_formula(node) if node.op in _FORMULAS else None
+
+
+def _checked_formula(node: Node) -> Formula:
+    formula = _FORMULAS[node.op](node)
+    due = len(formula.operands)
+    complete = len(node.inputs) == len(node.present_inputs) == due
+    checks.require(complete, f"it has {len(node.present_inputs)} inputs, not {due}")
+    return formula
 
 
 def _elementwise(node: Node, site: Site) -> Kernel:
-    formula = _FORMULAS[node.op](node)
+    formula = _checked_formula(node)
     if table := tables.look_up(node, site, _formula):
         return table
     checks.require(formula.expression, "the shapes of its input and output do not match")

@@ -54,7 +54,7 @@ def _tabulate(node: Node, values: dict[Tensor, Array], formula_of: FormulaOf) ->
         return None
     try:
         formula = formula_of(node)
-    except Unsupported:
+    except (Unsupported, LookupError, ValueError):  # its own turn will say what is wrong
         return None
     if formula is None or formula.evaluate is None or node.output.dtype.itemsize != 1:
         return None

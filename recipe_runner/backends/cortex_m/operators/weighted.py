@@ -36,14 +36,16 @@ def image_of(node: Node, taps: tuple[int, int], channels: int) -> Image:
     return Image(source.shape[0], source.shape[3], *axes)
 
 
-def weights_of(node: Node, index: int, source: Tensor) -> Array:
-    tensor = node.input(index)
-    allowed = ("float32",) if source.dtype == np.float32 else ("int8", "int4")
+def require_weights(weights: Tensor, source: Tensor, *integer_types: str) -> None:
     checks.require(
-        tensor.type_name in allowed,
-        f"it has {tensor.type_name} weights for {source.type_name} values",
+        weights.type_name in (("float32",) if source.dtype == np.float32 else integer_types),
+        f"it has {weights.type_name} weights for {source.type_name} values",
         checks.FROM_FLOAT,
     )
+
+
+def weights_of(node: Node, index: int, source: Tensor) -> Array:
+    require_weights(node.input(index), source, "int8", "int4")
     return checks.constant(node, index, "weights")
 
 
