@@ -1,11 +1,12 @@
 """From a float network, samples and choices to a scheme, with no pass over the samples twice."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from recipe_runner.arrays import Arrays
-from recipe_runner.quantization.network import Network, Range, Scheme
+from recipe_runner.quantization.network import Network, Range, Scheme, operands
 from recipe_runner.quantization.ranges import choose_ranges
 from recipe_runner.quantization.selection import named_layers
 from recipe_runner.quantization.settings import Choices, Request
@@ -23,7 +24,7 @@ def load_network(request: Request, file: Path) -> Network:
     return load_onnx(file, request.family)
 
 
-@dataclass
+@dataclass(eq=False)
 class Calibrated:
     """A float network after its rewrites, and what the calibration set showed in it."""
 
@@ -35,7 +36,7 @@ class Calibrated:
         layers = self.network.layers
         kept = named_layers(layers, choices.keep_float)
         integer = [layer for layer in layers if layer.quantizable and layer.name not in kept]
-        require_finite(self.statistics, (t for x in integer for t in (*x.inputs, *x.outputs)))
+        require_finite(self.statistics, (t for x in integer for t in operands(self.network, x)))
         key = (choices.method, choices.percentile)
         if key not in self._ranges:
             self._ranges[key] = choose_ranges(self.network, self.statistics, *key)
@@ -53,25 +54,27 @@ class Calibrator:
         self, network: Network, samples: Arrays, progress: Callable[[int, int], None]
     ) -> None:
         self.source, self._samples, self._progress = network, samples, progress
-        self._done: dict[tuple[Sequence[str], bool], Calibrated] = {}
+        self._equalized: dict[Calibrated, Calibrated] = {}
 
     def calibrated(self, choices: Choices) -> Calibrated:
-        key = (choices.rewrites, choices.equalize)
-        if key not in self._done:
-            self._done[key] = self._calibrate(choices)
-        return self._done[key]
-
-    def _calibrate(self, choices: Choices) -> Calibrated:
-        """Where a rewrite finds nothing to do, the result is the very one from before it."""
-        if choices.equalize:
-            before = self.calibrated(choices.changed(equalize=False))
+        """Where a change finds nothing to do, the result is the very one from before it."""
+        before = (self._folded if choices.rewrites else None) or self._plain
+        if not choices.equalize:
+            return before
+        if before not in self._equalized:
             seen = {name: x.magnitudes for name, x in before.statistics.items() if x.finite}
             network = before.network.equalized(seen)
-            return self._observe(network) if network else before
-        if choices.rewrites:
-            network = self.source.with_folded_slices()
-            return self._observe(network) if network else self.calibrated(Choices())
+            self._equalized[before] = self._observe(network) if network else before
+        return self._equalized[before]
+
+    @cached_property
+    def _plain(self) -> Calibrated:
         return self._observe(self.source)
+
+    @cached_property
+    def _folded(self) -> Calibrated | None:
+        network = self.source.with_folded_slices()
+        return self._observe(network) if network else None
 
     def _observe(self, network: Network) -> Calibrated:
         total = len(self._samples)

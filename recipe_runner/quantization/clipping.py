@@ -55,7 +55,10 @@ def measure(job: Job) -> None:
         _Tally(name, Range(*seen), useful.get(name, EVERYTHING))
         for name, seen in json.loads((folder / settings.SEEN_RANGES).read_text()).items()
     ]
-    samples, trace = Arrays(job.inputs["samples"]), network.tracer()
+    samples, trace = (
+        Arrays(job.inputs["samples"]),
+        network.tracer([tally.name for tally in tallies]),
+    )
     positions = affordable_rows(network, len(samples), _MACS_TO_SPEND, _MOST_ROWS)
     harmed = 0
     for position in positions:

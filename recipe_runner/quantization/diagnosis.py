@@ -9,6 +9,7 @@ from recipe_runner.quantization.blocks import output_arrangers
 from recipe_runner.quantization.calibrator import Calibrated
 from recipe_runner.quantization.faults import Fault, find_faults
 from recipe_runner.quantization.network import integer_share
+from recipe_runner.quantization.selection import also_in_float
 from recipe_runner.quantization.sensitivity import Cost, Prober
 from recipe_runner.quantization.settings import Request
 
@@ -26,7 +27,7 @@ def diagnose(job: Job, request: Request, calibrated: Calibrated, samples: Arrays
     ranking = prober.ranking(scheme, lambda done: job.progress(done, len(prober.blocks)))
     job.details.sensitivity = [
         Sensitivity(
-            name=cost.block.lead.name,
+            name=cost.block.lead.label,
             op=cost.block.lead.op,
             layer_error=cost.layer_error,
             output_error=cost.output_error,
@@ -58,11 +59,11 @@ def _culprits(ranking: Sequence[Cost], noise: float) -> list[Cost]:
 def _blame_layers(
     request: Request, calibrated: Calibrated, prober: Prober, culprits: list[Cost], noise: float
 ) -> Diagnosis:
-    names = [name for cost in culprits for name in cost.block.names]
-    mended = request.choices.changed(keep_float=[*request.choices.keep_float, *names])
+    layers = (layer for cost in culprits for layer in cost.block.layers)
+    mended = also_in_float(request.choices, calibrated.network, layers)
     scheme = calibrated.scheme(mended)
     share = integer_share(calibrated.network.layers, scheme.integer)
-    leads = ", ".join(f"'{cost.block.lead.name}'" for cost in culprits[:3])
+    leads = ", ".join(f"'{cost.block.lead.label}'" for cost in culprits[:3])
     wider = request.family == "tflite" and request.precision == "int8"
     return Diagnosis(
         cause=f"Quantization puts an error of {noise:.1%} of their energy into the outputs, and "
@@ -79,21 +80,20 @@ def _blame_faults(
     request: Request, calibrated: Calibrated, faults: Sequence[Fault]
 ) -> Iterator[Diagnosis]:
     choices, network = request.choices, calibrated.network
-    mended: dict[str, object]
     for fault in {fault.kind: fault for fault in reversed(faults)}.values():
         if fault.kind == "shared_output_scale":
-            tail = [layer.name for layer in output_arrangers(network)]
-            remedy, mended = "Join them in float.", {"keep_float": [*choices.keep_float, *tail]}
+            remedy = "Join them in float."
+            mended = also_in_float(choices, network, output_arrangers(network))
         elif fault.kind == "outliers":
-            remedy, mended = "Clip them.", {"method": "percentile", "percentile": 99.9}
+            remedy, mended = "Clip them.", choices.changed(method="percentile", percentile=99.9)
         elif not choices.equalize and _can_equalize(calibrated, fault.tensor):
-            remedy, mended = "Equalize the channels.", {"equalize": True}
+            remedy, mended = "Equalize the channels.", choices.changed(equalize=True)
         else:
             yield Diagnosis(
                 cause=str(fault), remedy="Keep the layers on both sides of it in float."
             )
             continue
-        lines = choices.changed(**mended).recipe_lines(request.precision)
+        lines = mended.recipe_lines(request.precision)
         yield Diagnosis(cause=str(fault), remedy=remedy, recipe_lines=lines)
 
 

@@ -11,7 +11,7 @@ from recipe_runner.quantization.calibrator import Calibrated
 from recipe_runner.quantization.network import Role, Scheme
 from recipe_runner.quantization.ranges import share_ranges
 
-# Each costs the narrower side about this many of its 256 levels' worth: 4, 2 and 3 bits.
+# Ratios of ranges, which cost the narrower side 4, 2 and 3 of its 8 bits.
 _UNEVEN = 16
 _SHARED = 4
 _OUTLYING = 8
@@ -33,7 +33,7 @@ class Fault:
             "range is {1:.0f} times its own.",
             "outliers": "A few outliers stretch the range of '{0}' to {1:.0f} times what 99.9% of "
             "its values need.",
-        }[self.kind].format(self.tensor, self.ratio)
+        }[self.kind].format(self.tensor.split(";")[0], self.ratio)
 
 
 def find_faults(calibrated: Calibrated, scheme: Scheme) -> list[Fault]:

@@ -44,7 +44,7 @@ def _least_squared_error(histogram: Histogram, seen: Range, levels: int, symmetr
     rounding = _upto(energies * ordered)[small] + noise * (1 - _upto(ordered)[small])
     errors = np.add.outer(below, above) + rounding
     low, high = np.unravel_index(errors.argmin(), errors.shape)
-    return Range(lows[low], highs[high])
+    return Range(lows.item(low), highs.item(high))
 
 
 def _upto(values: Array) -> Array:

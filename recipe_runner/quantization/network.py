@@ -1,6 +1,6 @@
 """A float model as calibration, diagnosis and repair see it, whatever its format."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import inf
@@ -53,6 +53,11 @@ class Layer:
     responds_to: Range = EVERYTHING
     """Inputs beyond this range give the same output as its ends do."""
 
+    @property
+    def label(self) -> str:
+        """TensorFlow's converter names a fused layer after all its parts, with ";" between."""
+        return self.name.split(";")[0] or self.name
+
 
 @dataclass(frozen=True)
 class Scheme:
@@ -87,8 +92,8 @@ class Network(Protocol):
 
     def float_content(self) -> bytes: ...
 
-    def tracer(self) -> Runner:
-        """Runs it in float, and gives the inputs, the outputs and every layer's outputs."""
+    def tracer(self, tensors: Collection[str]) -> Runner:
+        """Runs it in float, and gives the inputs, the outputs and these tensors."""
 
     def quantize(self, scheme: Scheme) -> Quantized: ...
 
@@ -108,6 +113,11 @@ class Network(Protocol):
 def activations(network: Network) -> list[str]:
     names = (name for layer in network.layers for name in (*layer.inputs, *layer.outputs))
     return list(dict.fromkeys(names))
+
+
+def operands(network: Network, layer: Layer) -> tuple[str, ...]:
+    """The tensors that need a range if this layer is quantized."""
+    return (*layer.inputs, *layer.outputs) if network.shares_scales else layer.inputs
 
 
 def readers(layers: Sequence[Layer]) -> dict[str, list[Layer]]:

@@ -1,11 +1,13 @@
 """Which layers `keep_float` names."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 
 from recipe_runner.errors import InputError, did_you_mean
 from recipe_runner.graphs.op_names import known_name, matches
-from recipe_runner.quantization.network import Layer
+from recipe_runner.quantization.network import Layer, Network
+from recipe_runner.quantization.settings import Choices
 
 
 def named_layers(
@@ -17,10 +19,12 @@ def named_layers(
         found = {
             layer.name
             for layer in layers
-            if text.fullmatch(layer.name) or matches(pattern, layer.op, depthwise=layer.depthwise)
+            if text.fullmatch(layer.name)
+            or pattern == layer.label
+            or matches(pattern, layer.op, depthwise=layer.depthwise)
         }
         if not found and not known_name(pattern):
-            names = [*sorted({layer.op for layer in layers}), *(layer.name for layer in layers)]
+            names = [*sorted({layer.op for layer in layers}), *(layer.label for layer in layers)]
             raise InputError(
                 f"'{pattern}' is neither an operator type nor a node of the model",
                 did_you_mean(pattern, names),
@@ -30,3 +34,10 @@ def named_layers(
             warn(f"quantize.keep_float names {pattern}, but the model has no such operator.")
         chosen |= found
     return frozenset(chosen)
+
+
+def also_in_float(choices: Choices, network: Network, layers: Iterable[Layer]) -> Choices:
+    """Each layer goes by its label, unless another has the same."""
+    uses = Counter(layer.label for layer in network.layers)
+    names = (layer.label if uses[layer.label] == 1 else layer.name for layer in layers)
+    return choices.changed(keep_float=[*dict.fromkeys([*choices.keep_float, *names])])

@@ -8,7 +8,7 @@ import numpy as np
 from recipe_runner.arrays import Array, Arrays, Row
 from recipe_runner.quantization.blocks import Block, blocks_of, merge_neighbours
 from recipe_runner.quantization.effort import affordable_rows, row_cost
-from recipe_runner.quantization.network import Network, Scheme
+from recipe_runner.quantization.network import Network, Scheme, activations
 from recipe_runner.quantization.noise import OutputNoise, relative_noise
 
 _MOST_ROWS = 48
@@ -62,7 +62,7 @@ def _all(rows: Sequence[Row], tensor: str) -> Array:
 
 
 def _traced(network: Network, samples: Arrays, positions: Sequence[int]) -> Iterator[Row]:
-    trace, held = network.tracer(), 0
+    trace, held = network.tracer(activations(network)), 0
     for position in positions:
         row = trace(samples[position])
         yield row

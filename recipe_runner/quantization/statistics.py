@@ -7,7 +7,7 @@ import numpy as np
 
 from recipe_runner.arrays import Array, Row
 from recipe_runner.errors import InputError
-from recipe_runner.quantization.network import Network, Range, activations
+from recipe_runner.quantization.network import Network, Range, operands
 
 # A float's top bits are its bin: 64 bins an octave, and no need to know the range beforehand.
 _DROPPED_BITS = 17
@@ -104,8 +104,13 @@ Statistics = dict[str, Observed]
 def observe(
     network: Network, rows: Iterable[Row], progress: Callable[[int], None] = lambda _done: None
 ) -> Statistics:
-    statistics = {name: Observed(network.channel_axis(name)) for name in activations(network)}
-    trace = network.tracer()
+    statistics = {
+        name: Observed(network.channel_axis(name))
+        for layer in network.layers
+        if layer.quantizable
+        for name in operands(network, layer)
+    }
+    trace = network.tracer(statistics)
     with np.errstate(invalid="ignore", over="ignore"):
         for done, row in enumerate(rows, 1):
             values = trace(row)

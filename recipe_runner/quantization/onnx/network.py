@@ -1,6 +1,6 @@
 """A float ONNX graph as a Network, under the rules of TensorRT or of Rockchip's NPU."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -65,8 +65,8 @@ class OnnxNetwork:
     def float_content(self) -> bytes:
         return bytes(self._model.SerializeToString())
 
-    def tracer(self) -> Runner:
-        made = [name for name in activations(self) if name not in self.inputs]
+    def tracer(self, tensors: Collection[str]) -> Runner:
+        made = [name for name in tensors if name not in self.inputs]
         draft = self._draft(Scheme({}, frozenset()), self._index.nodes)
         run = OnnxRunner(draft.model(list(dict.fromkeys([*self.outputs, *made])))).run
         return lambda row: row | run(row)

@@ -1,6 +1,7 @@
 """Scores a candidate on the tuning samples, and estimates whether it would meet the limits."""
 
 from dataclasses import dataclass, replace
+from math import sqrt
 
 from recipe_runner.arrays import Arrays, Row
 from recipe_runner.data.judge import Judge
@@ -16,6 +17,8 @@ _LEAST_DROP = 0.005
 # a model's own boxes, mAP also punishes shifts that are far too small to matter against true ones.
 _COST_OF_DISAGREEING = {"detection": 0.2}
 _USUAL_COST = 0.5
+_FAINT_NOISE = 0.01
+_FEW, _THINNING = 12, 6
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Scorer:
         self._goal, self._samples = goal, Arrays(job.inputs["samples"])
         reference = self._outputs(source.simulator(Scheme({}, frozenset())))
         self._noise = OutputNoise(reference, list(reference[0]))
+        self._few = range(0, len(reference), max(min(len(reference) // _FEW, _THINNING), 1))
+        self._few_noise = OutputNoise([reference[i] for i in self._few], list(reference[0]))
         unlabelled = replace(job, inputs={k: v for k, v in job.inputs.items() if k != "truth"})
         self._by_cosine = Judge(job, None, reference)
         self._by_answers = Judge(unlabelled, goal.task, reference)
@@ -39,6 +44,10 @@ class Scorer:
         self._by_labels = Judge(job, goal.task, reference) if labelled else None
         judge = self._by_labels or self._by_answers
         self.scored_by = f"{judge.scored_by}, on {len(reference)} samples"
+
+    def glance(self, run: Runner) -> float:
+        """The error in the outputs on a few samples, for choosing what deserves a full trial."""
+        return self._few_noise.of([run(self._samples[position]) for position in self._few])
 
     def marks(self, run: Runner) -> Marks:
         outputs, goal = self._outputs(run), self._goal
@@ -49,6 +58,10 @@ class Scorer:
             # Labels on a small set are true but noisy, and agreement is steady but indirect.
             score = self._by_labels.score(outputs)
             drop = (drop + self._by_labels.reference_score - score) / 2
+        noise = self._noise.of(outputs)
+        if noise < _FAINT_NOISE:
+            # Close calls go either way. So faint an error earns the benefit of the doubt.
+            drop -= sqrt(max(changed, 0) / len(outputs))
         losses = [(drop, allowed) for allowed in self._allowed_drops()]
         if goal.agreement is not None:
             losses.append((changed, 1 - goal.agreement))
@@ -57,7 +70,7 @@ class Scorer:
         strain = max(
             loss / max(allowed, 1e-6) for loss, allowed in losses or [(drop, DEFAULT_DROP)]
         )
-        return Marks(score, self._noise.of(outputs), strain)
+        return Marks(score, noise, strain)
 
     def _allowed_drops(self) -> list[float]:
         goal = self._goal

@@ -1,21 +1,26 @@
 """Tries the remedies in order of their cost on the device, and stops when one suffices."""
 
 import time
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import get_args
 
 from recipe_runner.arrays import Arrays
-from recipe_runner.quantization.blocks import Block, output_arrangers
+from recipe_runner.quantization.blocks import output_arrangers
 from recipe_runner.quantization.calibrator import Calibrator
 from recipe_runner.quantization.faults import find_faults
 from recipe_runner.quantization.network import integer_share
 from recipe_runner.quantization.repair.allowance import Allowance
 from recipe_runner.quantization.repair.goal import Goal
 from recipe_runner.quantization.repair.scoring import Marks, Scorer
-from recipe_runner.quantization.sensitivity import Prober
+from recipe_runner.quantization.selection import also_in_float
+from recipe_runner.quantization.sensitivity import Cost, Prober
 from recipe_runner.quantization.settings import Choices
+from recipe_runner.recipe.sections.quantize import Method
 
-_METHODS = (("percentile", 99.99), ("mse", 99.99), ("kl", 99.99), ("percentile", 99.9))
+_METHODS = (*((method, Choices().percentile) for method in get_args(Method)), ("percentile", 99.9))
 _MACS_TO_RANK = 8e11
 _AIM = 0.5
 """A search goes on to this strain, since it scores on a sample and is judged on another."""
@@ -23,7 +28,8 @@ _SPARE_SHARE = 0.03
 """What that margin may cost in MACs, where the recipe sets no floor for `int8_share`."""
 _SHARE_FOR_CONVERSIONS = 0.002
 """What a float layer costs beside its MACs, as a share of the model's."""
-_NO_WORSE = 1.05
+_THE_WORST = 0.8
+_BETTER, _NO_WORSE = 0.98, 1.05
 
 
 class OutOfTime(Exception):
@@ -72,23 +78,31 @@ class Search:
                 remedy()
 
     def _choose_method(self) -> None:
-        for method, percentile in _METHODS:
-            name = f"percentile {percentile}" if method == "percentile" else method
-            self._try(f"calibrate by {name}", method=method, percentile=percentile)
-            if self.best.marks.strain <= _AIM:
-                return
+        best = self._with_best_method(self.best.choices)
+        name = f"percentile {best.percentile}" if best.method == "percentile" else best.method
+        description = f"calibrate by {name}, the best of {len(_METHODS)} methods"
+        self._try(description, method=best.method, percentile=best.percentile)
+
+    def _with_best_method(self, choices: Choices) -> Choices:
+        calibrated = self._calibrator.calibrated(choices)
+
+        def noise(rival: Choices) -> float:
+            self._check_clock()
+            return self._scorer.glance(calibrated.network.simulator(calibrated.scheme(rival)))
+
+        return min((choices.changed(method=m, percentile=p) for m, p in _METHODS), key=noise)
 
     def _equalize(self) -> None:
-        if self._changes_graph(equalize=True) and self._try("equalize channels", equalize=True):
-            # What passed for outliers may have been the wide channels.
-            self._try("calibrate by min-max", method="min-max", percentile=Choices().percentile)
-            self._try("calibrate by mse", method="mse", percentile=Choices().percentile)
+        adopted = self._changes_graph(equalize=True) and self._try("equalize", equalize=True)
+        if adopted and self.best.marks.strain > _AIM:
+            self._choose_method()  # what passed for outliers may have been the wide channels
 
     def _correct_bias(self) -> None:
         self._try("correct biases", correct_bias=True)
 
     def _fold_slices(self) -> None:
-        if self._changes_graph(rewrites=["fold-slices"]):
+        # Where slices run in float, they cost no accuracy.
+        if self._calibrator.source.shares_scales and self._changes_graph(rewrites=["fold-slices"]):
             self._try("fold slices into a convolution", _NO_WORSE, rewrites=["fold-slices"])
 
     def _split_outputs(self) -> None:
@@ -96,23 +110,35 @@ class Search:
         calibrated = self._calibrator.calibrated(choices)
         faults = find_faults(calibrated, calibrated.scheme(choices))
         if self._goal.float_layers and any(f.kind == "shared_output_scale" for f in faults):
-            tail = [layer.name for layer in output_arrangers(calibrated.network)]
-            kept = [*choices.keep_float, *tail]
+            network = calibrated.network
+            kept = also_in_float(choices, network, output_arrangers(network)).keep_float
             self._try("give each output its own scale", _NO_WORSE, keep_float=kept)
 
     def _keep_layers_in_float(self) -> None:
         """Finds the shortest start of the ranking that will do, by doubling and then halving."""
-        base = self.best
-        order = self._affordable_blocks(base.choices) if self._goal.float_layers else []
-        found = {0: base}
+        start, network = self.best.choices, self._calibrator.source
+        order = self._affordable_blocks(start) if self._goal.float_layers else []
+        if not order:
+            return
+        found = {0: self.best}
+
+        def with_floats(choices: Choices, count: int) -> Choices:
+            layers = (layer for cost in order[:count] for layer in cost.block.layers)
+            return also_in_float(choices, network, layers)
+
+        # The best method for a broken model need not be the best once the worst is mended.
+        errors = list(accumulate(cost.output_error for cost in order))
+        mended = with_floats(start, 1 + bisect_left(errors, _THE_WORST * errors[-1]))
+        base = self._with_best_method(mended).changed(keep_float=start.keep_float)
 
         def enough(count: int) -> bool:
-            names = [name for block in order[:count] for name in block.names]
-            choices = base.choices.changed(keep_float=[*base.choices.keep_float, *names])
             self._check_clock()
-            found[count] = self._score(f"keep the {count} costliest layers in float", choices)
+            description = f"keep {count} of the costliest layers in float, with {base.method}"
+            found[count] = self._score(description, with_floats(base, count))
             self.best = self._pick([found[number] for number in sorted(found)])
-            return found[count].marks.strain <= _AIM or self._overspent(found[count], found)
+            return found[count].marks.strain <= _AIM or self._overspent(
+                found[count], found.values()
+            )
 
         low, high = 0, min(1, len(order))
         while high > low and not enough(high):
@@ -121,19 +147,18 @@ class Search:
             middle = (low + high) // 2
             low, high = (low, middle) if enough(middle) else (middle, high)
 
-    def _overspent(self, candidate: Candidate, found: dict[int, Candidate]) -> bool:
-        sufficient = [each.int8_share for each in found.values() if each.suffices]
+    def _overspent(self, candidate: Candidate, found: Iterable[Candidate]) -> bool:
+        sufficient = [each.int8_share for each in found if each.suffices]
         free = self._goal.int8_share is not None or not sufficient
         return not free and candidate.int8_share < max(sufficient) - _SPARE_SHARE
 
     def _pick(self, by_size: list[Candidate]) -> Candidate:
-        found = dict(enumerate(by_size))
-        thrifty = [each for each in by_size if not self._overspent(each, found)]
+        thrifty = [each for each in by_size if not self._overspent(each, by_size)]
         if ample := [each for each in thrifty if each.marks.strain <= _AIM]:
             return ample[0]
         return min(thrifty, key=lambda each: (not each.suffices, each.marks.noise))
 
-    def _affordable_blocks(self, choices: Choices) -> list[Block]:
+    def _affordable_blocks(self, choices: Choices) -> list[Cost]:
         """Those that buy the most accuracy for a MAC first, without any that break a limit."""
         calibrated = self._calibrator.calibrated(choices)
         network, scheme = calibrated.network, calibrated.scheme(choices)
@@ -143,10 +168,10 @@ class Search:
         negligible = sum(cost.output_error for cost in ranking) / 1000
         chosen = []
         for cost in sorted(ranking, key=lambda x: -x.output_error / (x.block.macs + overhead)):
-            more = choices.changed(keep_float=[*choices.keep_float, *cost.block.names])
+            more = also_in_float(choices, network, cost.block.layers)
             self._check_clock()
             if cost.output_error > negligible and self._admits(more):
-                chosen.append(cost.block)
+                chosen.append(cost)
                 choices = more
         return chosen
 
@@ -155,7 +180,7 @@ class Search:
         before, calibrated = self.best.choices, self._calibrator.calibrated
         return calibrated(before.changed(**changes)).network is not calibrated(before).network
 
-    def _try(self, description: str, tolerance: float = 1, **changes: object) -> bool:
+    def _try(self, description: str, tolerance: float = _BETTER, **changes: object) -> bool:
         """Adopts the change if it lowers the error in the outputs."""
         choices = self.best.choices.changed(**changes)
         self._check_clock()

@@ -1,12 +1,18 @@
 """A float TFLite graph as a Network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from recipe_runner.arrays import Array, Row, to_real, to_tensor
 from recipe_runner.graphs.tflite import counting, flatbuffer
-from recipe_runner.graphs.tflite.edges import named_inputs, precision_of, signature_of
+from recipe_runner.graphs.tflite.edges import (
+    name_edges,
+    named_inputs,
+    named_outputs,
+    precision_of,
+    signature_of,
+)
 from recipe_runner.graphs.tflite.expand import to_float
 from recipe_runner.graphs.tflite.graph import Graph, Node, Tensor
 from recipe_runner.graphs.tflite.runner import CannotRun, LiteRT
@@ -28,10 +34,11 @@ def load_tflite(file: Path, bits: int) -> "TfliteNetwork":
 
 def _name_uniquely(graph: Graph) -> None:
     """A stripped model leaves its tensors without names."""
+    edges = [*graph.inputs, *graph.outputs]
+    if len({tensor.name for tensor in edges} - {""}) < len(edges):
+        name_edges(graph, named_inputs(graph), named_outputs(graph))
     taken: set[str] = set()
-    for position, tensor in enumerate(
-        dict.fromkeys([*graph.inputs, *graph.outputs, *graph.tensors])
-    ):
+    for position, tensor in enumerate(dict.fromkeys([*edges, *graph.tensors])):
         if tensor.is_constant:
             continue
         while not tensor.name or tensor.name in taken:
@@ -54,9 +61,10 @@ class TfliteNetwork:
     def float_content(self) -> bytes:
         return flatbuffer.dumps(self.graph)
 
-    def tracer(self) -> Runner:
+    def tracer(self, tensors: Collection[str]) -> Runner:
         sources = {tensor.name: name for name, tensor in named_inputs(self.graph).items()}
-        computed = [t for t in self.graph.tensors if _is_activation(t) and t.name not in sources]
+        wanted = set(tensors) - set(sources)
+        computed = [t for t in self.graph.tensors if _is_activation(t) and t.name in wanted]
         run = _by_tensor_name(self.graph, computed)
 
         def trace(row: Row) -> Row:

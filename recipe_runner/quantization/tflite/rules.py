@@ -48,7 +48,7 @@ RULES = {
     "PAD": Rule(Role.MOVES, 3),
     "PADV2": Rule(Role.MOVES, 3),
     "MIRROR_PAD": Rule(Role.MOVES),
-    "GATHER": Rule(Role.MOVES, 4),
+    "GATHER": Rule(Role.MOVES),
     "GATHER_ND": Rule(Role.MOVES),
     "BROADCAST_TO": Rule(Role.MOVES, 3),
     "DEPTH_TO_SPACE": Rule(Role.MOVES),

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+
+from recipe_runner.quantization.repair import subset
+from recipe_runner.quantization.repair.goal import CostModel
+from recipe_runner.quantization.settings import Choices
+from tests.support.quantizing import (
+    UNEVEN,
+    Bench,
+    onnx_chain,
+    tflite_boxes_with_scores,
+    tflite_chain,
+)
+
+CHAINS = [("tflite", tflite_chain), ("tensorrt", onnx_chain), ("rknn", onnx_chain)]
+CLOSE = 0.998
+
+
+def beyond_equalizing():
+    """Five channels are a hundredth as wide as the ReLU6 allows, which no scaling may cross."""
+    return tflite_chain(np.float32([3, 3, 3, 0.005, 0.005, 0.005, 0.005, 0.005]), "RELU6")
+
+
+def slow_floats(graph):
+    floats = sum(node.output.dtype.kind == "f" for node in graph.nodes)
+    return {"flash": 0, "ram": 0, "arena": 0, "cycles": 1000 + 1000 * floats}
+
+
+@pytest.mark.parametrize(("family", "chain"), CHAINS)
+def test_a_healthy_model_pays_for_no_search(tmp_path, family, chain):
+    choices, made = Bench(tmp_path, chain(), family).search(similarity=CLOSE)
+    assert choices == Choices()
+    assert len(made.job.details.repair.trials) == 1
+    assert made.job.details.repair.sufficient
+
+
+@pytest.mark.parametrize(("family", "chain"), CHAINS)
+def test_what_equalizing_mends_costs_no_float_layer(tmp_path, family, chain):
+    choices, made = Bench(tmp_path, chain(UNEVEN), family).search(similarity=CLOSE)
+    assert choices.equalize
+    assert not choices.keep_float
+    assert made.job.details.repair.sufficient
+
+
+def test_an_npu_keeps_just_the_layers_around_the_fault_in_float(tmp_path):
+    bench = Bench(tmp_path, onnx_chain(UNEVEN, swish=True), "rknn")
+    choices, made = bench.search(similarity=CLOSE, int8_share=0.9)
+    assert set(choices.keep_float) == {"n_a", "n_s", "n_b", "n_c", "n_d"}
+    assert made.job.details.repair.sufficient
+
+
+def test_outputs_get_their_own_scales(tmp_path):
+    bench = Bench(tmp_path, tflite_boxes_with_scores())
+    choices, _ = bench.search(similarity=0.999999, int8_share=1)
+    assert [name.split("_")[0] for name in choices.keep_float] == ["concatenation", "reshape"]
+
+
+def test_the_fewest_tflite_layers_stay_in_float(tmp_path):
+    bench = Bench(tmp_path, beyond_equalizing())
+    choices, made = bench.search(similarity=CLOSE)
+    assert len(choices.keep_float) == 2
+    assert [trial.chosen for trial in made.job.details.repair.trials].count(True) == 1
+    assert bench.error(bench.quantize(**choices.model_dump()).file) < 2 * (1 - CLOSE)
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"int8_share": 0.999},
+        {"float_layers": False},
+        {
+            "ceilings": {"latency": 1.5},
+            "costs": CostModel(entry=f"{__name__}:slow_floats", clock=1000),
+        },
+    ],
+)
+def test_other_limits_come_first_and_the_best_is_shown(tmp_path, limit):
+    choices, made = Bench(tmp_path, beyond_equalizing()).search(similarity=CLOSE, **limit)
+    repair = made.job.details.repair
+    assert len(choices.keep_float) < 2
+    assert not repair.sufficient
+    assert repair.recipe_lines == choices.recipe_lines("int8")
+    assert "No repair within the recipe's limits" in made.causes
+
+
+def test_a_limit_on_size_keeps_a_large_layer_in_int8(tmp_path):
+    bench = Bench(tmp_path, tflite_chain())
+    limit = bench.quantize().file.stat().st_size + 500
+    sizes = [
+        bench.quantize(**choices.model_dump()).file.stat().st_size
+        for ceilings in ({}, {"model_size": limit})
+        for choices, _ in [bench.search(similarity=1, int8_share=0, ceilings=ceilings)]
+    ]
+    assert sizes[1] <= limit < sizes[0]
+
+
+def test_the_clock_stops_the_search(tmp_path):
+    choices, made = Bench(tmp_path, tflite_chain(UNEVEN)).search(similarity=CLOSE, seconds=1e-9)
+    assert choices == Choices()
+    assert "time_budget" in made.job.findings.warnings[0]
+
+
+def test_a_large_tuning_set_is_thinned(tmp_path, monkeypatch):
+    monkeypatch.setattr(subset, "_MOST_ROWS", 10)
+    _, made = Bench(tmp_path, tflite_chain()).search()
+    assert "on 10 samples" in made.job.details.repair.scored_by
