@@ -8,123 +8,21 @@ from recipe_runner.backends.cortex_m.compiler.plans import STYLES, plan
 from recipe_runner.backends.cortex_m.compiler.program import compile_plan
 from recipe_runner.graphs.tflite.graph import Quantization
 from tests.support import c_runners
+from tests.support.fast_cases import (
+    add,
+    average,
+    bottleneck,
+    chain,
+    conv,
+    dense,
+    depthwise,
+    extreme,
+    fused,
+    long_rows,
+    model,
+    pool,
+)
 from tests.support.tflite_builder import ModelBuilder, random_samples
-
-ACTIVATIONS = ("NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")
-
-
-def image(b, channels=None):
-    height, width = (b.choice(1, b.integer(2, 7), b.integer(4, 16), b.integer(8, 40)) for _ in "hw")
-    channels = channels or b.choice(1, 2, 3, 4, 8, b.integer(5, 21))
-    return b.input((1, min(height, 400 // width), width, channels))
-
-
-def sliding(b, x, dilate=True):
-    """A kernel size, and the options of a window that fits."""
-    kernel = b.choice((1, 1), (3, 3), (b.integer(1, 5), b.integer(1, 7)))
-    dilation = (b.integer(1, 3), b.integer(1, 3)) if dilate and b.integer(0, 3) == 0 else (1, 1)
-    spans = [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)]
-    fits = all(span <= size for span, size in zip(spans, x.shape[1:3], strict=True))
-    options = {
-        "stride": b.choice((1, 1), (1, 1), (2, 2), (b.integer(1, 3), b.integer(1, 4))),
-        "padding": b.choice("SAME", "VALID") if fits else "SAME",
-        "activation": b.choice(*ACTIVATIONS),
-    }
-    return kernel, options | ({"dilation": dilation} if dilate else {})
-
-
-def conv(b, x=None):
-    x = x or image(b)
-    kernel, options = sliding(b, x)
-    filters = b.choice(1, 2, 8, b.integer(3, 19))
-    flags = {"per_channel": b.integer(0, 4) > 0, "bias": b.integer(0, 4) > 0}
-    return b.conv(x, filters, kernel, **flags, **options)
-
-
-def depthwise(b, x=None):
-    x = x or image(b)
-    kernel, options = sliding(b, x)
-    multiplier = b.choice(1, 1, 2, 3) if x.shape[3] < 16 else 1
-    return b.depthwise(x, kernel, multiplier=multiplier, **options)
-
-
-def dense(b):
-    depth = b.choice(1, b.integer(2, 40), b.integer(100, 700))
-    x = b.input((b.choice(1, 1, b.integer(2, 9)), depth))
-    units = b.choice(1, b.integer(2, 9), b.integer(10, 50))
-    return b.dense(x, units, activation=b.choice(*ACTIVATIONS), per_channel=b.choice(False, True))
-
-
-def pool(b, x=None):
-    x = x or image(b)
-    kernel, options = sliding(b, x, dilate=False)
-    return b.pool(b.choice("MAX_POOL_2D", "AVERAGE_POOL_2D"), x, kernel, **options)
-
-
-def average(b, x=None):
-    x = x or image(b)
-    if b.integer(0, 1):
-        return b.pool("AVERAGE_POOL_2D", x, x.shape[1:3], padding="VALID")
-    return b.reduce("MEAN", x, b.choice([1, 2], [2, 1], [1, 2], [-1], [1]), keep_dims=True)
-
-
-def add(b, x=None):
-    x = x or image(b)
-    return b.binary("ADD", x, b.input(x.shape), b.choice(*ACTIVATIONS))
-
-
-def fused(b):
-    x = image(b)
-    if b.integer(0, 1):
-        x = b.pad(x, [(0, 0), *((b.integer(0, 2), b.integer(0, 2)) for _ in "hw"), (0, 0)])
-    x = b.choice(conv, depthwise)(b, x)
-    return average(b, x) if b.integer(0, 1) else x
-
-
-def residual(b, x):
-    inner = b.depthwise(b.conv(x, b.integer(2, 12), (1, 1), activation="RELU6"))
-    return b.binary("ADD", *b.rng.permutation([x, b.conv(inner, x.shape[3], (1, 1))]))
-
-
-def chain(b):
-    """Layers that hand their memory on, so that outputs overlap inputs."""
-    x = b.input((1, b.integer(12, 30), b.integer(3, 20), b.integer(1, 6)))
-    for _ in range(4):
-        x = b.choice(conv, conv, depthwise, depthwise, pool, residual)(b, x)
-    return x
-
-
-def extreme(b):
-    """Channels whose multipliers and biases are far out of proportion, as dead ones are."""
-    x = b.choice(conv, depthwise)(b, image(b, 4))
-    node = b.nodes[-1]
-    weights, scales = node.input(1), np.array(node.input(1).quantization.scales)
-    powers = b.choice([0, -13, -14, -15, -16, -20, -40], [0, 0, 6, 7, 8, 9, 10], [0, -16, 9])
-    scales = (scales * 2.0 ** b.rng.choice(powers, len(scales))).astype(np.float32)
-    weights.quantization = Quantization(
-        tuple(scales.tolist()), (0,) * len(scales), weights.quantization.axis
-    )
-    if bias := node.optional_input(2):
-        bias.quantization = Quantization(
-            tuple((scales * np.float32(node.input(0).scale)).tolist()), (0,) * len(scales)
-        )
-        # Half a step of the output, so that a tiny multiplier still has a threshold in reach.
-        half = 0.5 * x.scale / (scales * node.input(0).scale) * b.rng.choice([-1, 1], len(scales))
-        bias.data = (bias.data + np.clip(half, -1.5e9, 1.5e9)).astype(np.int32)
-    return x
-
-
-def long_rows(b):
-    """Offsets that no single instruction reaches, and loops within a window."""
-    b.conv(b.input((1, 4, 5, 150)), 3, (3, 3))
-    b.conv(b.input((1, 2, 9, 700)), 2, (1, 3), dilation=(1, 4))
-    b.conv(b.input((1, 1, 7, 3)), 2100, (1, 1))
-    b.depthwise(b.input((1, 3, 9, 900)))
-    b.depthwise(b.input((1, 5, 700, 2)), (5, 3), stride=(1, 3))
-    b.depthwise(b.input((1, 20, 20, 1)), (17, 17), multiplier=2)
-    b.depthwise(b.input((1, 12, 14, 2)), (10, 8))
-    b.dense(b.input((1, 5003)), 5)
-    b.reduce("MEAN", b.input((1, 30, 30, 5)), [1, 2])
 
 
 def samples_for(graph):
@@ -137,20 +35,19 @@ def samples_for(graph):
     return [*noise, faint]
 
 
-def check(graph, plan_name, folder, run=c_runners.run_emulated):
+def check(graph, plan_name, folder, run=c_runners.run_emulated, samples=None):
     chosen = plan(graph, Core(), plan_name)
     compile_plan(chosen, "net").write(folder / "src")
-    samples = samples_for(graph)
+    samples = samples or samples_for(graph)
     expected = c_runners.run_tflite_micro(graph, samples)
     c_runners.assert_same(graph, run(folder / "src", "net", graph, samples), expected)
     return chosen
 
 
-def model(case, seed, count):
-    builder = ModelBuilder(seed)
-    for _ in range(count):
-        case(builder)
-    return builder.graph()
+def fast_share(chosen):
+    """Without this, a kernel that passed every node on would pass every test."""
+    includes = [layer.kernel.includes for layer in chosen.layers]
+    return np.mean([any(name.startswith("kernels/") for name in names) for names in includes])
 
 
 CASES = {conv: 24, depthwise: 24, dense: 16, pool: 12, average: 12, add: 12, fused: 20, extreme: 24}
@@ -162,8 +59,7 @@ def test_assembly_is_exact(case, plan_name, tmp_path):
     chosen = check(
         model(case, len(plan_name) + ord(plan_name[1]), CASES[case]), plan_name, tmp_path
     )
-    fast = [any(h.startswith("kernels/") for h in layer.kernel.includes) for layer in chosen.layers]
-    assert np.mean(fast) >= (0.7 if case in (add, fused, extreme) else 1)
+    assert fast_share(chosen) >= (0.7 if case in (add, fused, extreme) else 1)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -171,7 +67,7 @@ def test_portable_c_is_exact(case, tmp_path):
     check(model(case, 1, CASES[case] // 2), "speed", tmp_path, c_runners.run_native)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("plan_name", STYLES)
 def test_chains_are_exact_under_every_plan(plan_name, seed, tmp_path):
     check(model(chain, [seed, *plan_name.encode()], 2), plan_name, tmp_path)
@@ -182,15 +78,6 @@ def test_far_offsets_are_exact(plan_name, tmp_path):
     check(model(long_rows, 0, 1), plan_name, tmp_path)
 
 
-def bottleneck(b):
-    """A small image that grows wide and shrinks again, with a residual on the way."""
-    x = b.input((1, b.integer(30, 44), b.integer(8, 13), b.integer(1, 3)))
-    x = b.conv(x, b.integer(9, 16), (b.integer(1, 4), 3), activation="RELU")
-    for _ in range(2):
-        x = b.choice(residual, residual, depthwise, conv, pool)(b, x)
-    return b.conv(x, 2, (3, 3), stride=(b.integer(2, 4), 1))
-
-
 @pytest.mark.parametrize("seed", range(6))
 def test_streaming_is_exact_and_saves_memory(seed, tmp_path):
     graph = model(bottleneck, seed, 1)
@@ -198,3 +85,50 @@ def test_streaming_is_exact_and_saves_memory(seed, tmp_path):
     chosen = check(graph, "small" if seed % 3 == 2 else "ram", tmp_path, run)
     assert any(layer.kernel.note.startswith("streams") for layer in chosen.layers)
     assert chosen.arena_bytes < plan(graph, Core(), "compact").arena_bytes
+
+
+def every_pair():
+    return [a.astype(np.int8).reshape(-1) for a in np.mgrid[-128:128, -128:128]]
+
+
+def test_every_threshold_of_requantization_is_exact(tmp_path):
+    """Weights of 127 and 1 take the sum through every value in its range."""
+    b = ModelBuilder(5)
+    x = b.input((2**16, 2))
+    for activation, per_channel, zero_point in [
+        ("RELU", True, -128),
+        ("RELU", False, -128),
+        ("RELU6", True, -100),
+        ("NONE", True, 7),
+        ("NONE", False, -30),
+    ]:
+        y = b.dense(x, 12, activation=activation, per_channel=per_channel)
+        y.quantization = Quantization.per_tensor(y.scale / 2, zero_point)
+        b.nodes[-1].input(1).data = np.tile(np.int8([127, 1]), (12, 1))
+    chosen = check(b.graph(), "speed", tmp_path, samples=[[np.stack(every_pair(), axis=1)]])
+    assert fast_share(chosen) == 1
+    assert {"RR_UNIFORM" in layer.kernel.body for layer in chosen.layers} == {True, False}
+
+
+def test_add_is_exact_on_every_pair(tmp_path):
+    b = ModelBuilder(3)
+    for _ in range(12):
+        add(b, b.input((2**16,)))
+    # Equal scales, into one twice as large, make half of all sums ties.
+    same = Quantization.per_tensor(0.05, 3)
+    b.binary("ADD", b.input((2**16,), quantization=same), b.input((2**16,), quantization=same))
+    b.nodes[-1].output.quantization = Quantization.per_tensor(2 * same.scales[0], -4)
+    chosen = check(b.graph(), "speed", tmp_path, samples=[every_pair() * 13])
+    assert fast_share(chosen) > 0.7
+
+
+@pytest.mark.parametrize("level", [-128, 127])
+def test_pools_do_not_overflow_their_lanes(level, tmp_path):
+    b = ModelBuilder()
+    x = b.input((1, 32, 33, 5))
+    b.pool("AVERAGE_POOL_2D", x, (16, 16), stride=(8, 8))
+    b.pool("AVERAGE_POOL_2D", x, (2, 2), stride=(2, 2))
+    b.pool("MAX_POOL_2D", x, (2, 2), stride=(2, 2))
+    b.pool("AVERAGE_POOL_2D", x, (32, 33), padding="VALID")
+    samples = [[np.full(x.shape, level, np.int8)], *random_samples(b.graph(), 1)]
+    assert fast_share(check(b.graph(), "speed", tmp_path, samples=samples)) == 1

@@ -14,10 +14,9 @@ struct rr_average {
 RR_INLINE int8_t rr_average_of(const struct rr_average *a, int32_t sum)
 {
     const int32_t half = a->divisor >> 1;
-    const int32_t value = a->divisor
-                              ? (sum > 0 ? sum + half : sum - half) / a->divisor
-                              : rr_rescale(sum + a->offset, a->multiplier, a->shift) + a->zero_point;
-    return (int8_t)rr_clamp(value, a->low, a->high);
+    const int32_t value = a->divisor ? (sum > 0 ? sum + half : sum - half) / a->divisor
+                                     : rr_rescale(sum + a->offset, a->multiplier, a->shift);
+    return (int8_t)rr_clamp(value + a->zero_point, a->low, a->high);
 }
 
 /* Add `count` pixels, `step` bytes apart, to the sums of `lanes` channels: four at most. */

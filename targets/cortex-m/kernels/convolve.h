@@ -7,10 +7,10 @@
 #include "multiply.h"
 #include "window.h"
 
-/* A window is `rows` rows of `count` runs of `length` adjacent bytes. A column takes the whole
+/* A window is `rows` rows of `per_row` runs of `length` adjacent bytes. A column takes the whole
  * words of every run first, and then the bytes that are left over. */
 struct rr_runs {
-    int32_t rows, count, length, spacing, pixel_step;
+    int32_t rows, per_row, length, spacing, pixel_step;
 };
 
 struct rr_convolution {
@@ -28,32 +28,19 @@ RR_INLINE void rr_gather(const struct rr_convolution *c, const int8_t *window, r
     c->gather(window, column, (uintptr_t)pixels, (uintptr_t)row_step);
 #else
     const struct rr_runs *const r = &c->runs;
-    const int32_t whole = r->length & ~3, runs = r->rows * r->count;
+    const int32_t whole = r->length & ~3, runs = r->rows * r->per_row;
     for (int32_t pixel = 0; pixel < pixels; pixel++) {
         for (int32_t run = 0; run < runs; run++) {
-            const int8_t *const from =
-                window + pixel * r->pixel_step + run / r->count * row_step + run % r->count * r->spacing;
+            const int8_t *const from = window + pixel * r->pixel_step +
+                                       run / r->per_row * row_step + run % r->per_row * r->spacing;
+            const int32_t leftovers = runs * whole + run * (r->length - whole) - whole;
             for (int32_t i = 0; i < r->length; i++) {
-                const int32_t index = i < whole ? run * whole + rr_shuffled(i)
-                                                : runs * whole + run * (r->length - whole) + i - whole;
+                const int32_t index = i < whole ? run * whole + rr_shuffled(i) : leftovers + i;
                 ((rr_i16 *)(column + index / 2 * c->product.block + pixel))[index % 2] = from[i];
             }
         }
     }
 #endif
-}
-
-RR_INLINE void rr_copy_run(int8_t *to, const int8_t *from, int32_t bytes)
-{
-    if (bytes >= 4) {
-        for (int32_t i = 0; i < bytes - 4; i += 4)
-            rr_store32(to + i, rr_load32(from + i));
-        rr_store32(to + bytes - 4, rr_load32(from + bytes - 4));
-    } else if (bytes > 0) {
-        to[0] = from[0];
-        to[bytes / 2] = from[bytes / 2];
-        to[bytes - 1] = from[bytes - 1];
-    }
 }
 
 /* A window that hangs over the edge is put together in a patch, and gathered from there. */
@@ -68,7 +55,7 @@ RR_SHARED void rr_gather_edge(const struct rr_convolution *c, const int8_t *in, 
     rr_fill_words(patch, (uint8_t)c->zero_point * 0x01010101u, (taps * pitch + 3) >> 2);
     for (int32_t y = top; y < top + taps * dilation; y += dilation, to += pitch)
         if ((uint32_t)y < (uint32_t)height)
-            rr_copy_run(to, rr_offset(in, (y * width + start) * inputs), bytes);
+            rr_copy_forwards(to, rr_offset(in, (y * width + start) * inputs), bytes);
     rr_gather(c, patch, column, 1, pitch);
 }
 
@@ -88,7 +75,8 @@ RR_SHARED void rr_gather_block(const struct rr_convolution *c, const int8_t *in,
         const int32_t top = y * rows->stride - rows->pad, left = x * columns->stride - columns->pad;
         int32_t run = 1;
         if (top >= 0 && top + rr_span(rows) <= rows->size && left >= 0 && left <= last_left) {
-            run = rr_min(rr_min(pixels, columns->out - x), (last_left - left) / columns->stride + 1);
+            run = rr_min(columns->out - x, (last_left - left) / columns->stride + 1);
+            run = rr_min(run, pixels);
             rr_gather(c, rr_offset(in, top * row_bytes + left * c->inputs), column, run,
                       rows->dilation * row_bytes);
         } else {

@@ -58,7 +58,8 @@ RR_SHARED void rr_multiply(const struct rr_product *p, const void *columns, int8
                 uint32_t sum = (uint32_t)group[c];
                 for (int32_t i = 0; i < p->depth; i++) {
                     const int32_t byte = i / 2 * 2 * size + c / 2 * 4 + c % 2 + i % 2 * 2;
-                    sum += (uint32_t)(rr_byte(weights, byte) * rr_column_value(p, columns, pixel, i));
+                    const int32_t input = rr_column_value(p, columns, pixel, i);
+                    sum += (uint32_t)(rr_byte(weights, byte) * input);
                 }
                 out[pixel * p->channels + start + c] = rr_requantize(sum, scaling, p->output);
             }

@@ -43,9 +43,32 @@ RR_INLINE uint32_t rr_divide_halves(uint32_t sums, uint32_t count)
 {
     const uint32_t reciprocal = ((1u << 24) + count - 1) / count;
     /* Ties, which need an even count, go up only where the signed sum is not negative. */
-    const uint32_t up = (sums + rr_each_half(0x8000 - 128 * count)) >> 15 & rr_each_half(~count & 1);
-    sums += rr_each_half((count - 1) / 2) + up;
+    const uint32_t not_negative = (sums + rr_each_half(0x8000 - 128 * count)) >> 15;
+    sums += rr_each_half((count - 1) / 2) + (not_negative & rr_each_half(~count & 1));
     return (sums & 0xFFFF) * reciprocal >> 24 | ((sums >> 16) * reciprocal >> 24) << 16;
+}
+
+/* The maximum of each byte so far, or the sums of the even and the odd bytes. */
+struct rr_pooled {
+    uint32_t most, even, odd;
+};
+
+RR_INLINE void rr_pool_word(struct rr_pooled *pooled, uint32_t word, int average)
+{
+    if (average) {
+        pooled->even += (word ^ 0x80808080u) & 0x00FF00FFu;
+        pooled->odd += (word ^ 0x80808080u) >> 8 & 0x00FF00FFu;
+    } else {
+        pooled->most = rr_max_bytes(pooled->most, word);
+    }
+}
+
+RR_INLINE uint32_t rr_pool_result(struct rr_pooled pooled, uint32_t count, int average)
+{
+    if (!average)
+        return pooled.most;
+    const uint32_t even = rr_divide_halves(pooled.even, count);
+    return (even | rr_divide_halves(pooled.odd, count) << 8) ^ 0x80808080u;
 }
 
 /* Pool four channels, or just one. */
@@ -53,22 +76,25 @@ RR_INLINE uint32_t rr_pool_lanes(const int8_t *corner, struct rr_patch patch, ui
                                  int lanes, int average)
 {
     const int8_t *const end = rr_offset(corner, patch.height);
-    uint32_t most = 0x80808080u, even = 0, odd = 0;
+    struct rr_pooled pooled = {0x80808080u, 0, 0};
     do {
         int32_t x = 0;
-        do {
-            const uint32_t word = lanes == 4 ? rr_load32(corner + x) : (uint8_t)corner[x];
-            if (average) {
-                even += (word ^ 0x80808080u) & 0x00FF00FFu;
-                odd += (word ^ 0x80808080u) >> 8 & 0x00FF00FFu;
-            } else {
-                most = rr_max_bytes(most, word);
-            }
-        } while ((x += patch.pixel_step) != patch.width);
+        do
+            rr_pool_word(&pooled, lanes == 4 ? rr_load32(corner + x) : (uint8_t)corner[x], average);
+        while ((x += patch.pixel_step) != patch.width);
     } while ((corner = rr_offset(corner, patch.row_step)) != end);
-    if (!average)
-        return most;
-    return (rr_divide_halves(even, count) | rr_divide_halves(odd, count) << 8) ^ 0x80808080u;
+    return rr_pool_result(pooled, count, average);
+}
+
+/* The commonest window, two by two, is worth having without loops. */
+RR_INLINE uint32_t rr_pool_square(const int8_t *corner, struct rr_patch patch, int average)
+{
+    struct rr_pooled pooled = {0x80808080u, 0, 0};
+    rr_pool_word(&pooled, rr_load32(corner), average);
+    rr_pool_word(&pooled, rr_load32(corner + patch.pixel_step), average);
+    rr_pool_word(&pooled, rr_load32(corner + patch.row_step), average);
+    rr_pool_word(&pooled, rr_load32(corner + patch.row_step + patch.pixel_step), average);
+    return rr_pool_result(pooled, 4, average);
 }
 
 RR_INLINE void rr_pool_rows(const struct rr_word_pool *p, const int8_t *in, int8_t *out,
@@ -89,6 +115,10 @@ RR_INLINE void rr_pool_rows(const struct rr_word_pool *p, const int8_t *in, int8
             const struct rr_patch patch = {height * row_step, width * channels, row_step, channels};
             const uint32_t count = (uint32_t)(height * width);
             int32_t c = 0;
+            for (; c + 4 <= channels && height == 2 && width == 2; c += 4) {
+                const uint32_t word = rr_pool_square(corner + c, patch, average);
+                rr_store32(out + c, rr_min_bytes(rr_max_bytes(word, low), high));
+            }
             for (; c + 4 <= channels; c += 4) {
                 const uint32_t word = rr_pool_lanes(corner + c, patch, count, 4, average);
                 rr_store32(out + c, rr_min_bytes(rr_max_bytes(word, low), high));

@@ -25,7 +25,7 @@ RR_INLINE int8_t rr_requantize(uint32_t sum, const int32_t *scaling, struct rr_o
     uint32_t addend = (uint32_t)scaling[RR_ADDEND];
     int64_t rounding = 0;
     /* Where negative results are clamped, both roundings go up: together they are one floor, whose
-     * offset is in the bias and the addend. RR_UNIFORM has the same 255 thresholds as that floor. */
+     * offset is in the bias and the addend. RR_UNIFORM is a line with that floor's thresholds. */
     if (output.form >= RR_SIGNED) {
         /* The multiplier is 2M - 2^32, so adding the sum back gives the first rounding. The addend
          * holds the half for the second; one less for a negative sum rounds away from zero. */

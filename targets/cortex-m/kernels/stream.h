@@ -14,18 +14,8 @@ RR_SHARED int8_t *rr_keep_rows(int8_t *buffer, const int8_t *origin, int32_t row
                            const uint16_t *turn)
 {
     const int8_t *const from = rr_offset(origin, turn[RR_TURN_KEEP] * row_bytes);
-    const int32_t bytes = from == buffer ? 0 : (turn[RR_TURN_FIRST] - turn[RR_TURN_KEEP]) * row_bytes;
-    int32_t i = 0;
-    for (; i + 16 <= bytes; i += 16) {
-        const uint32_t a = rr_load32(from + i), b = rr_load32(from + i + 4);
-        const uint32_t c = rr_load32(from + i + 8), d = rr_load32(from + i + 12);
-        rr_store32(buffer + i, a);
-        rr_store32(buffer + i + 4, b);
-        rr_store32(buffer + i + 8, c);
-        rr_store32(buffer + i + 12, d);
-    }
-    for (; i < bytes; i++)
-        buffer[i] = from[i];
+    if (from != buffer)
+        rr_copy_forwards(buffer, from, (turn[RR_TURN_FIRST] - turn[RR_TURN_KEEP]) * row_bytes);
     return rr_offset(buffer, -turn[RR_TURN_KEEP] * row_bytes);
 }
 

@@ -22,6 +22,23 @@ RR_INLINE int8_t *rr_offset(const void *origin, int32_t bytes)
     return (int8_t *)((uintptr_t)origin + (uintptr_t)(intptr_t)bytes);
 }
 
+/* Not memmove, whose speed differs tenfold between C libraries. `to` may overlap from below. */
+RR_INLINE void rr_copy_forwards(int8_t *to, const int8_t *from, int32_t bytes)
+{
+    for (; bytes >= 16; bytes -= 16, to += 16, from += 16) {
+        const uint32_t a = rr_load32(from), b = rr_load32(from + 4);
+        const uint32_t c = rr_load32(from + 8), d = rr_load32(from + 12);
+        rr_store32(to, a);
+        rr_store32(to + 4, b);
+        rr_store32(to + 8, c);
+        rr_store32(to + 12, d);
+    }
+    for (; bytes >= 4; bytes -= 4, to += 4, from += 4)
+        rr_store32(to, rr_load32(from));
+    for (; bytes > 0; bytes--)
+        *to++ = *from++;
+}
+
 RR_INLINE void rr_fill_words(void *to, uint32_t word, int32_t count)
 {
     rr_i32 *next = to;

@@ -36,7 +36,8 @@ def rescale(x: Integers, multiplier: Multiplier) -> Integers:
     """rr_rescale, for Python integers and int64 arrays whose left shift does not overflow."""
     left, right = max(multiplier.shift, 0), max(-multiplier.shift, 0)
     high = ((x << left) * multiplier.value + 2**30) >> 31
-    return (high + (1 << right - 1) - (high < 0)) >> right if right else high
+    rounded: Integers = (high + (1 << right - 1) - (high < 0)) >> right if right else high
+    return rounded
 
 
 def activation_limits(activation: int) -> tuple[float, float]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from recipe_runner.graphs.tflite.counting import live_bytes
 from recipe_runner.graphs.tflite.graph import Array, Graph, Node, Tensor
 
 
@@ -44,8 +45,13 @@ class Site:
 
     @cached_property
     def largest_activation(self) -> int:
-        """In bytes. Kernels keep their scratch in proportion to it."""
         return max((t.nbytes for t in self.graph.tensors if not t.is_constant), default=0)
+
+    @cached_property
+    def spare_bytes(self) -> dict[Node, int]:
+        """How far below the graph's peak each node is, if no tensors overlap."""
+        live = live_bytes(self.graph)
+        return {node: max(live) - own for node, own in zip(self.graph.nodes, live, strict=True)}
 
 
 class State(NamedTuple):

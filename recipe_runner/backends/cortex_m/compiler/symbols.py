@@ -39,10 +39,10 @@ class Symbols:
         return sum(aligned(constant.data.nbytes, 4) for constant in self.constants.values())
 
     def function(self, number: int, layer: Layer) -> Function:
-        stem = f"{self.prefix}_l{number:02}"
+        stem = f"{self.prefix}_data{number:02}"
         before = self.constant_bytes
         body, init = (self._bind(stem, layer, c) for c in (layer.kernel.body, layer.kernel.init))
-        symbol = f"{stem}_{c_text.identifier(layer.name) or 'layer'}"
+        symbol = f"{self.prefix}_l{number:02}_{c_text.identifier(layer.name) or 'layer'}"
         return Function(layer, symbol, body, init, self.constant_bytes - before)
 
     def address(self, tensor: Tensor, hint: str) -> str:
@@ -66,10 +66,10 @@ class Symbols:
         names = {"prefix": self.prefix}
         for key in template.get_identifiers():
             if key in kernel.constants:
-                names[key] = self.constant(f"{stem}_{key}_data", kernel.constants[key])
+                names[key] = self.constant(f"{stem}_{key}", kernel.constants[key])
             elif key in kernel.routines:
                 names[key] = f"RR_ASSEMBLY({self._routine(kernel.routines[key])})"
-        used = set(re.findall(r"(?<![\w$.])\w+", code))
+        used = set(re.findall(r"(?<![\w$.])\w+", re.sub(r"/\*.*?\*/", "", code)))
         pointers = list(self._pointers(stem, layer, used))
         if not any("arena" in pointer for pointer in pointers):
             pointers.append("(void)arena;")
@@ -85,7 +85,7 @@ class Symbols:
                     continue
                 kind = c_text.c_type(tensor.dtype)
                 kind = kind if role == "out" or tensor.is_variable else f"const {kind}"
-                address = self.address(tensor, f"{stem}_{name}_data")
+                address = self.address(tensor, f"{stem}_{name}")
                 cast = address if tensor.is_constant else f"(void *)({address})"
                 yield f"{kind} *const {name} = {cast};"
         if "scratch" in used:

@@ -15,11 +15,11 @@ from recipe_runner.graphs.tflite.graph import Node
 
 
 class Average(NamedTuple):
-    """Of an [outer, count, channels] tensor, along its middle axis."""
+    """Of an [outer, terms, channels] tensor, along its middle axis."""
 
     node: Node
     outer: int
-    count: int
+    terms: int
     channels: int
 
     @property
@@ -27,16 +27,16 @@ class Average(NamedTuple):
         source, output = self.node.input(0), self.node.output
         if self.node.op == "MEAN":
             value, shift = quantize_multiplier(source.scale / output.scale)
-            room = min(self.count.bit_length() - 1, 31 + shift)
+            room = min(self.terms.bit_length() - 1, 31 + shift)
             fields = {
-                "offset": -source.zero_point * self.count,
-                "multiplier": (value << room) // self.count,
+                "offset": -source.zero_point * self.terms,
+                "multiplier": (value << room) // self.terms,
                 "shift": shift - room,
                 "zero_point": output.zero_point,
             }
             low, high = -128, 127
         else:
-            fields = {"divisor": self.count}
+            fields = {"divisor": self.terms}
             low, high = activation_range(self.node.options.fusedActivationFunction, output)
         return c_text.struct(
             "rr_average", "average", channels=self.channels, **fields, low=low, high=high
@@ -70,7 +70,7 @@ def as_average(node: Node) -> Average | None:
 def lower_average(node: Node, _: Site) -> Kernel | None:
     if (average := as_average(node)) is None:
         return None
-    call = f"rr_average(&average, in0, out0, {average.outer}, {average.count});"
+    call = f"rr_average(&average, in0, out0, {average.outer}, {average.terms});"
     return Kernel(
         body=average.definition + call,
         includes=("kernels/average.h",),

@@ -28,7 +28,7 @@ def convolution_stage(original: Filtering, site: Site) -> Stage:
     layer = _flattened(original.lying_down())
     rows, columns, depth = layer.rows, layer.columns, layer.filters.weights.shape[1]
     runs = _runs(layer)
-    adjacent = runs.count == 1 and (
+    adjacent = runs.per_row == 1 and (
         rows.taps == 1 or (rows.dilation == 1 and columns.taps == columns.size)
     )
     if layer.pixels == 1 and adjacent and not (rows.padded or columns.padded):
@@ -115,7 +115,7 @@ def _block(layer: Filtering, tile: int, site: Site) -> int:
     """How many pixels to gather at once: whole tiles, and no more than there are."""
     pixel_bytes = 2 * aligned(layer.filters.weights.shape[1], 2)
     wanted = min(max(_BLOCK_PIXELS, _BLOCK_BYTES // pixel_bytes), 96, layer.pixels)
-    return max(min(wanted, scratch_allowance(site) // pixel_bytes) // tile, 1) * tile
+    return max(min(wanted, scratch_allowance(layer.node, site) // pixel_bytes) // tile, 1) * tile
 
 
 def _edge_pixels(layer: Filtering) -> int:

@@ -108,7 +108,7 @@ def _band(layer: Filtering, site: Site) -> int:
             return _plane_bytes(layer, band) + (0 if overlap.in_place else overlap.below or 0)
 
         return min((band for band in bands if band >= min(layer.rows.out, 4)), key=nbytes)
-    allowance = min(scratch_allowance(site), 8 * 1024)
+    allowance = min(scratch_allowance(layer.node, site), 8 * 1024)
     return next((band for band in bands if _plane_bytes(layer, band) <= allowance), 1)
 
 

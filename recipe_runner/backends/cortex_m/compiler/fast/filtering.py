@@ -27,6 +27,11 @@ class Filtering:
     average: Average | None = None
 
     @property
+    def node(self) -> Node:
+        """The one that has the filters."""
+        return next(node for node in self.nodes if node.op != "PAD")
+
+    @property
     def outputs(self) -> int:
         return len(self.filters.weights)
 

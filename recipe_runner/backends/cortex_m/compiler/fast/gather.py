@@ -18,10 +18,10 @@ from recipe_runner.backends.cortex_m.compiler.thumb.instruction import Value
 
 
 class Runs(NamedTuple):
-    """As struct rr_runs: a window is `rows` rows of `count` runs of `length` adjacent bytes."""
+    """As struct rr_runs: a window is `rows` rows of `per_row` runs of `length` adjacent bytes."""
 
     rows: int
-    count: int
+    per_row: int
     length: int
     spacing: int
     pixel_step: int
@@ -29,7 +29,7 @@ class Runs(NamedTuple):
     @property
     def order(self) -> list[int]:
         """The window's bytes as they come in a column: SXTB16 splits a word into 0, 2 and 1, 3."""
-        starts = range(0, self.rows * self.count * self.length, self.length)
+        starts = range(0, self.rows * self.per_row * self.length, self.length)
         whole = self.length // 4 * 4
         words = [s + w + n for s in starts for w in range(0, whole, 4) for n in (0, 2, 1, 3)]
         return words + [s + n for s in starts for n in range(whole, self.length)]
@@ -52,7 +52,7 @@ def gather_routine(runs: Runs, block: int, unroll: int) -> Assembled:
 
     with asm.loop(block):
         target = _Column(asm, asm.op("mov", column), 4 * block)
-        if runs.rows > 1 and runs.rows * runs.count * words > unroll:
+        if runs.rows > 1 and runs.rows * runs.per_row * words > unroll:
             row = asm.op("mov", window)
             with asm.counted(runs.rows):
                 _copy_words(asm, runs, row, target, unroll)
@@ -64,12 +64,12 @@ def gather_routine(runs: Runs, block: int, unroll: int) -> Assembled:
         if runs.length % 4:
             for row in rows():
                 source = _cursor(asm, runs, row)
-                for run, n in product(range(runs.count), range(4 * words, runs.length)):
+                for run, n in product(range(runs.per_row), range(4 * words, runs.length)):
                     target.append_one(asm.op("ldrsb", source.at(run * runs.spacing + n)))
         asm.add(window, runs.pixel_step, into=window)
         asm.add(column, 4, into=column)
         asm.op("subs", pixels, 1, into=pixels)
-    return asm.finish("gather", f"Windows of {runs.rows} x {runs.count * runs.length} bytes")
+    return asm.finish("gather", f"Windows of {runs.rows} x {runs.per_row * runs.length} bytes")
 
 
 class _Column:
@@ -97,7 +97,7 @@ class _Column:
 
 def _cursor(asm: Assembler, runs: Runs, row: Value) -> Pointer:
     """A pointer along the row, which leaves `row` as it is."""
-    far = (runs.count - 1) * runs.spacing + runs.length > MAX_OFFSET
+    far = (runs.per_row - 1) * runs.spacing + runs.length > MAX_OFFSET
     return Pointer(asm, asm.op("mov", row) if far else row)
 
 
@@ -105,10 +105,10 @@ def _copy_words(asm: Assembler, runs: Runs, row: Value, target: _Column, unroll:
     trips, rest = divmod(runs.length // 4, unroll)
     if trips < 2:
         source = _cursor(asm, runs, row)
-        for run, word in product(range(runs.count), range(runs.length // 4)):
+        for run, word in product(range(runs.per_row), range(runs.length // 4)):
             target.append_word(asm.op("ldr", source.at(run * runs.spacing + 4 * word)))
         return
-    for run in range(runs.count):
+    for run in range(runs.per_row):
         source = Pointer(asm, asm.add(row, run * runs.spacing))
         target.settle()
         with asm.counted(trips):

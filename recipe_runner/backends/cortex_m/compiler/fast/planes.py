@@ -161,6 +161,9 @@ def _sums(
     plane: Pointer,
     taps: dict[tuple[int, ...], tuple[Address, int]],
 ) -> list[Value]:
+    def load(word: int) -> Value:
+        return asm.op("ldr", plane.at(4 * word))
+
     sums = [asm.op("ldr", bias)] * (1 + max(term.pixel for term in terms))
     uses = [key for term in terms for key in (taps[term.taps][0], term.word)]
     # Two registers are pointers, and one is left for the scheduler to load ahead into.
@@ -168,7 +171,7 @@ def _sums(
     for term in terms:
         slot, half = taps[term.taps]
         weights = loaded.next(partial(asm.op, "ldr", slot))
-        inputs = loaded.next(lambda word=term.word: asm.op("ldr", plane.at(4 * word)))  # type: ignore[misc]
+        inputs = loaded.next(partial(load, term.word))
         mnemonic = "smlad" if len(term.taps) == 2 else f"smla{'bt'[half]}{'bt'[term.half]}"
         total = sums[term.pixel]
         own = total if sums.count(total) == 1 else None

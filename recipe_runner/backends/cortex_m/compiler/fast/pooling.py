@@ -45,7 +45,7 @@ def pool_stage(node: Node, _: Site) -> Stage | None:
         ),
         includes=("kernels/pool.h",),
         overlaps=(Overlap(in_place=in_place, below=int((written - needed).max())),),
-        cycles=output.size * (2 * taps + 10),
+        cycles=output.size * (2 * taps + 4),
         code_bytes=100,
     )
     return Stage(

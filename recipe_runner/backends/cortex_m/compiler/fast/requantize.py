@@ -144,13 +144,9 @@ def _channels(node: Node, weights: Array) -> list[_Channel]:
 
 
 def _multipliers(node: Node, count: int) -> list[Multiplier]:
-    quantization = node.input(1).quantization
-    products = (
-        [node.input(0).scale * scale for scale in quantization.scales] if quantization else []
-    )
-    if node.op == "FULLY_CONNECTED" and len(products) == 1:
-        products = [float(np.float32(products[0]))]  # as the reference kernel has it
-    multipliers = [quantize_multiplier(product / node.output.scale) for product in products]
+    source, quantization = node.input(0), node.input(1).quantization
+    scales = quantization.scales if quantization else (0.0,)
+    multipliers = [quantize_multiplier(source.scale * s / node.output.scale) for s in scales]
     return multipliers * (count // len(multipliers))
 
 

@@ -8,6 +8,7 @@ from recipe_runner.backends.cortex_m.compiler.kernel import Kernel, Site
 from recipe_runner.backends.cortex_m.compiler.window import Axis
 from recipe_runner.graphs.tflite.graph import Array, Node, Tensor
 
+_LEAST_SCRATCH, _MOST_SCRATCH = 1536, 16 * 1024
 BAND = 2
 """The rows of a streamed layer's turn. With one, a 3 x 3 depthwise would read each row thrice."""
 
@@ -42,10 +43,15 @@ def sole_reader(node: Node, site: Site) -> Node | None:
     return readers[0] if readers[0].optional_input(0) is node.output else None
 
 
-def scratch_allowance(site: Site) -> int:
+def scratch_allowance(node: Node, site: Site) -> int:
+    """For speed, a layer may use what it has to spare and most of what overlapping saves it."""
     if site.style.save_ram:
         return min(max(site.largest_activation // 32, 256), 1024)
-    return min(max(site.largest_activation * 3 // 4, 1024), 16 * 1024)
+    source = node.input(0)
+    dies = site.graph.consumers(source)[-1] is node
+    saved = min(source.nbytes, node.output.nbytes) * 3 // 4 if dies else 0
+    spare = min(site.spare_bytes[node] + saved, site.largest_activation * 3 // 4)
+    return min(max(spare, _LEAST_SCRATCH), _MOST_SCRATCH)
 
 
 def byte_cycles(site: Site) -> float:

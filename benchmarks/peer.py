@@ -1,0 +1,177 @@
+"""The generated Cortex-M7 code against TFLite Micro with CMSIS-NN, both measured by the referee.
+
+nox -s bench [-- peer [PART_OF_A_MODEL_NAME ...]]
+
+The models come from DATA; peer.tsv and tools/referee lie beside that folder. The exit code is 1 if
+any model is inexact or needs more cycles, flash or RAM than the peer.
+"""
+
+import argparse
+import csv
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from recipe_runner.backends.cortex_m.compiler.program import Program, compile_graph
+from recipe_runner.backends.cortex_m.firmware import Linker
+from recipe_runner.backends.cortex_m.profile import profile
+from recipe_runner.backends.cortex_m.records import ELF, Listing
+from recipe_runner.backends.cortex_m.zig import Zig, working_zig
+from recipe_runner.details import Layer
+from recipe_runner.devices.mcu.chip import Chip
+from recipe_runner.devices.mcu.image import Image
+from recipe_runner.graphs.probing import probes
+from recipe_runner.graphs.tflite import flatbuffer
+from recipe_runner.graphs.tflite.edges import signature_of
+from recipe_runner.graphs.tflite.graph import Graph
+from recipe_runner.graphs.tflite.slimming import Slimmer
+from recipe_runner.graphs.tflite.static import settle_shapes
+from recipe_runner.recipe.targets import find_target
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = Path(os.environ.get("DATA") or ROOT.parent / "shared" / "data")
+MLPERF = {
+    "kws_ref_model.tflite": "KWS",
+    "pretrainedResnet_quant.tflite": "ResNet-8",
+    "vww_96_int8.tflite": "VWW",
+    "ad01_int8.tflite": "Anomaly detection",
+}
+HEADINGS = ("Model", "Cycles", "Speed-up", "Flash", "RAM", "Clang's instructions", "Clang's flash")
+
+
+class Cost(NamedTuple):
+    instructions: int
+    cycles: int
+    flash: int
+    ram: int
+
+
+class Result(NamedTuple):
+    exact: bool
+    ours: Cost
+    """Built by GCC, and measured by the referee."""
+    shipped: Cost
+    """Built by Clang, and measured by the product, whose cycles include memory stalls."""
+
+
+def peers() -> dict[str, Cost]:
+    """CMSIS-NN's row, unless it drops an LSTM's state: then the reference kernels are the peer."""
+    found: dict[str, Cost] = {}
+    with (DATA.parent / "peer.tsv").open(newline="") as file:
+        for row in csv.DictReader(file, delimiter="\t"):
+            if row["engine"] == "tflm+cmsis-nn" or row["model"] not in MLPERF:
+                found[row["model"]] = Cost(*(int(row[column]) for column in Cost._fields))
+    return found
+
+
+def locate(model: str) -> Path:
+    return next(DATA.glob(f"*/{model}"))
+
+
+def slimmed(model: Path) -> Graph:
+    graph = flatbuffer.read(model)
+    settle_shapes(graph, [tensor.shape for tensor in graph.inputs])
+    slimmer = Slimmer(graph, micro=True)
+    slimmer.run()
+    return slimmer.graph
+
+
+def stm32f746() -> Chip:
+    return find_target("stm32f746", ROOT).hardware_as(Chip)
+
+
+def measure(model: Path, graph: Graph, goal: str, zig: Zig, inputs: int = 24) -> Result:
+    """The referee compares with the model as it was before it was slimmed."""
+    program = compile_graph(graph, "net", plan_name=goal)
+    with TemporaryDirectory() as payload:
+        source = Path(payload) / "src"
+        program.write(source)
+        referee = DATA.parent / "tools" / "referee" / "referee.py"
+        command = [
+            sys.executable,
+            "-B",
+            str(referee),
+            str(source),
+            str(model),
+            f"--inputs={inputs}",
+        ]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        report = json.loads(done.stdout or "{}")
+        if "cycles" not in report:
+            raise SystemExit(f"{model.name}: {report.get('error') or done.stderr}")
+        ours = Cost(*(report[column] for column in Cost._fields))
+        return Result(report["ok"], ours, _shipped(program, graph, Path(payload), zig))
+
+
+def _shipped(program: Program, graph: Graph, payload: Path, zig: Zig) -> Cost:
+    chip, signature = stm32f746(), signature_of(graph)
+    with TemporaryDirectory() as work:
+        size, _ = Linker(zig, chip, program.prefix).build(payload, Path(work))
+    listing = Listing(
+        prefix=program.prefix,
+        arena_bytes=program.arena_bytes,
+        layers=[Layer(name=layer.name, op=layer.operator) for layer in program.layers],
+        symbols=[layer.symbol for layer in program.layers],
+    )
+    image = Image.read(payload / ELF)
+    total = profile(zig, image, chip, signature, listing, next(probes(signature))).total
+    flash = size.flash_bytes - image.sections[".board"].size
+    return Cost(total.instructions, total.cycles, flash, size.ram_bytes)
+
+
+def _cells(title: str, result: Result, peer: Cost) -> list[str]:
+    ours, shipped = result.ours, result.shipped
+    return [
+        title if result.exact else f"{title} (NOT EXACT)",
+        f"{ours.cycles:,}",
+        f"{peer.cycles / ours.cycles:.2f}x",
+        f"{ours.flash:,} ({ours.flash / peer.flash:.2f}x)",
+        f"{ours.ram:,} ({ours.ram / peer.ram:.2f}x)",
+        f"{shipped.instructions / ours.instructions - 1:+.1%}",
+        f"{shipped.flash / ours.flash - 1:+.1%}",
+    ]
+
+
+def _print_row(cells: Sequence[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="only the models whose names contain one of these")
+    names = parser.parse_args().names or [""]
+    if not (DATA.parent / "peer.tsv").exists():
+        raise SystemExit(f"There is no peer.tsv beside {DATA}. Set DATA to the folder of models.")
+    chosen = {model: peer for model, peer in peers().items() if any(n in model for n in names)}
+    _print_row(HEADINGS)
+    _print_row(["---"] * len(HEADINGS))
+    speed_ups, passed = [], True
+    with TemporaryDirectory() as scratch, working_zig(stm32f746(), Path(scratch)) as zig:
+        for model, peer in chosen.items():
+            graph = slimmed(locate(model))
+            if not any(t.is_constant and t.type_name == "int8" for t in graph.tensors):
+                continue
+            for goal in ("speed", "ram") if model in MLPERF else ("speed",):
+                result = measure(locate(model), graph, goal, zig)
+                title = MLPERF.get(model, Path(model).stem)
+                _print_row(_cells(title if goal == "speed" else f"{title}, `ram`", result, peer))
+                pairs = zip(result.ours[1:], peer[1:], strict=True)
+                passed &= result.exact and all(ours <= theirs for ours, theirs in pairs)
+                speed_ups += [] if model in MLPERF else [peer.cycles / result.ours.cycles]
+    if speed_ups:
+        mean = statistics.geometric_mean(speed_ups)
+        print(
+            f"\nGeometric mean over the {len(speed_ups)} models outside MLPerf Tiny: {mean:.2f}x."
+        )
+    print("Cycles are modelled, with memory taken as free. They are not a latency.")
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,138 @@
+"""Seeded random layers for the fast Cortex-M kernels. Each case adds some to a ModelBuilder."""
+
+import numpy as np
+
+from recipe_runner.graphs.tflite.graph import Quantization
+from tests.support.tflite_builder import ModelBuilder
+
+ACTIVATIONS = ("NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")
+
+
+def image(b, channels=None):
+    height, width = (b.choice(1, b.integer(2, 7), b.integer(4, 16), b.integer(8, 40)) for _ in "hw")
+    channels = channels or b.choice(1, 2, 3, 4, 8, b.integer(5, 21))
+    return b.input((1, min(height, 400 // width), width, channels))
+
+
+def sliding(b, x, dilate=True):
+    """A kernel size, and the options of a window that fits."""
+    kernel = b.choice((1, 1), (3, 3), (b.integer(1, 5), b.integer(1, 7)))
+    dilation = (b.integer(1, 3), b.integer(1, 3)) if dilate and b.integer(0, 3) == 0 else (1, 1)
+    spans = [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)]
+    fits = all(span <= size for span, size in zip(spans, x.shape[1:3], strict=True))
+    options = {
+        "stride": b.choice((1, 1), (1, 1), (2, 2), (b.integer(1, 3), b.integer(1, 4))),
+        "padding": b.choice("SAME", "VALID") if fits else "SAME",
+        "activation": b.choice(*ACTIVATIONS),
+    }
+    return kernel, options | ({"dilation": dilation} if dilate else {})
+
+
+def conv(b, x=None):
+    x = x or image(b)
+    kernel, options = sliding(b, x)
+    filters = b.choice(1, 2, 8, b.integer(3, 19))
+    flags = {"per_channel": b.integer(0, 4) > 0, "bias": b.integer(0, 4) > 0}
+    return b.conv(x, filters, kernel, **flags, **options)
+
+
+def depthwise(b, x=None):
+    x = x or image(b)
+    kernel, options = sliding(b, x)
+    multiplier = b.choice(1, 1, 2, 3) if x.shape[3] < 16 else 1
+    return b.depthwise(x, kernel, multiplier=multiplier, **options)
+
+
+def dense(b):
+    depth = b.choice(1, b.integer(2, 40), b.integer(100, 700))
+    x = b.input((b.choice(1, 1, b.integer(2, 9)), depth))
+    units = b.choice(1, b.integer(2, 9), b.integer(10, 50))
+    return b.dense(x, units, activation=b.choice(*ACTIVATIONS), per_channel=b.choice(False, True))
+
+
+def pool(b, x=None):
+    x = x or image(b)
+    kernel, options = sliding(b, x, dilate=False)
+    return b.pool(b.choice("MAX_POOL_2D", "AVERAGE_POOL_2D"), x, kernel, **options)
+
+
+def average(b, x=None):
+    x = x or image(b)
+    if b.integer(0, 1):
+        return b.pool("AVERAGE_POOL_2D", x, x.shape[1:3], padding="VALID")
+    return b.reduce("MEAN", x, b.choice([1, 2], [2, 1], [1, 2], [-1], [1]), keep_dims=True)
+
+
+def add(b, x=None):
+    x = x or image(b)
+    return b.binary("ADD", x, b.input(x.shape), b.choice(*ACTIVATIONS))
+
+
+def fused(b):
+    x = image(b)
+    if b.integer(0, 1):
+        x = b.pad(x, [(0, 0), *((b.integer(0, 2), b.integer(0, 2)) for _ in "hw"), (0, 0)])
+    x = b.choice(conv, depthwise)(b, x)
+    return average(b, x) if b.integer(0, 1) else x
+
+
+def residual(b, x):
+    inner = b.depthwise(b.conv(x, b.integer(2, 12), (1, 1), activation="RELU6"))
+    return b.binary("ADD", *b.rng.permutation([x, b.conv(inner, x.shape[3], (1, 1))]))
+
+
+def chain(b):
+    """Layers that hand their memory on, so that outputs overlap inputs."""
+    x = b.input((1, b.integer(12, 30), b.integer(3, 20), b.integer(1, 6)))
+    for _ in range(4):
+        x = b.choice(conv, conv, depthwise, depthwise, pool, residual)(b, x)
+    return x
+
+
+def extreme(b):
+    """Channels whose multipliers and biases are far out of proportion, as dead ones are."""
+    x = b.choice(conv, depthwise)(b, image(b, 4))
+    node = b.nodes[-1]
+    weights, scales = node.input(1), np.array(node.input(1).quantization.scales)
+    powers = b.choice([0, -13, -14, -15, -16, -20, -40], [0, 0, 6, 7, 8, 9, 10], [0, -16, 9])
+    scales = (scales * 2.0 ** b.rng.choice(powers, len(scales))).astype(np.float32)
+    weights.quantization = Quantization(
+        tuple(scales.tolist()), (0,) * len(scales), weights.quantization.axis
+    )
+    if bias := node.optional_input(2):
+        bias.quantization = Quantization(
+            tuple((scales * np.float32(node.input(0).scale)).tolist()), (0,) * len(scales)
+        )
+        # Half a step of the output, so that a tiny multiplier still has a threshold in reach.
+        half = 0.5 * x.scale / (scales * node.input(0).scale) * b.rng.choice([-1, 1], len(scales))
+        bias.data = (bias.data + np.clip(half, -1.5e9, 1.5e9)).astype(np.int32)
+    return x
+
+
+def long_rows(b):
+    """Offsets that no single instruction reaches, and loops within a window."""
+    b.conv(b.input((1, 4, 5, 150)), 3, (3, 3))
+    b.conv(b.input((1, 2, 9, 700)), 2, (1, 3), dilation=(1, 4))
+    b.conv(b.input((1, 1, 7, 3)), 2100, (1, 1))
+    b.depthwise(b.input((1, 3, 9, 900)))
+    b.depthwise(b.input((1, 5, 700, 2)), (5, 3), stride=(1, 3))
+    b.depthwise(b.input((1, 20, 20, 1)), (17, 17), multiplier=2)
+    b.depthwise(b.input((1, 12, 14, 2)), (10, 8))
+    b.dense(b.input((1, 5003)), 5)
+    b.reduce("MEAN", b.input((1, 30, 30, 5)), [1, 2])
+
+
+def bottleneck(b):
+    """A small image that grows wide and shrinks again, with a residual on the way."""
+    x = b.input((1, b.integer(30, 44), b.integer(8, 13), b.integer(1, 3)))
+    x = b.conv(x, b.integer(9, 16), (b.integer(1, 4), 3), activation="RELU")
+    for _ in range(2):
+        x = b.choice(residual, residual, depthwise, conv, pool)(b, x)
+    return b.conv(x, 2, (3, 3), stride=(b.integer(2, 4), 1))
+
+
+def model(case, seed, count):
+    builder = ModelBuilder(seed)
+    for _ in range(count):
+        case(builder)
+    return builder.graph()
