@@ -7,6 +7,7 @@ import pytest
 from recipe_runner.backends.cortex_m.compiler.kernel import Core
 from recipe_runner.backends.cortex_m.compiler.plans import plan, plans, refusals
 from recipe_runner.backends.cortex_m.compiler.program import c_prefix, compile_graph
+from recipe_runner.backends.cortex_m.compiler.savings import fusion_savings
 from recipe_runner.errors import InputError
 from tests.support import c_runners, needs
 from tests.support.fast_cases import bottleneck, fused, model
@@ -90,6 +91,16 @@ def test_layers_are_named_after_their_tensors_and_say_what_fusion_saves():
     assert (layer.symbol, layer.macs) == ("net_l00_head_mean", 20 * 20 * 30 * 18)
     assert "12,000 bytes" in layer.note
     assert program.arena_bytes < 12_000
+
+
+def test_savings_list_the_fusions_that_were_made():
+    b = ModelBuilder()
+    padded = b.pad(b.input((1, 20, 20, 2)), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    b.reduce("MEAN", b.conv(padded, 120, padding="VALID", stride=(2, 2)), [1, 2])
+    graph = b.graph()
+    mean, pad = fusion_savings(graph, Core(), plan(graph, Core(), "ram"))
+    assert ("mean" in mean.name, mean.ops, "Pad" in pad.name, pad.ops) == (True, 1, True, 1)
+    assert 9_000 < mean.ram < 12_000, "most of the 10 x 10 x 120 tensor"
 
 
 def test_a_tensor_that_is_an_output_is_not_fused_away(tmp_path):

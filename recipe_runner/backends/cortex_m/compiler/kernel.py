@@ -28,12 +28,14 @@ class Core:
 
 @dataclass(frozen=True)
 class Style:
-    """What a plan asks its kernels to save, at some cost in cycles."""
+    """What a plan asks of its kernels. Saving memory costs cycles."""
 
     save_ram: bool = False
     save_flash: bool = False
     stream: bool = False
     """Run the layers round the peak a few rows at a time."""
+    fuse_pads: bool = True
+    fuse_means: bool = True
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,8 @@ class Kernel:
     routines: Mapping[str, Routine] = field(default_factory=dict)
     absorbs: tuple[Node, ...] = ()
     """Later nodes that this kernel computes as well. The outputs are then those of the last."""
+    streams: bool = False
+    """It runs those nodes by turns, a few rows each."""
     note: str = ""
     """What a reader of the report should know about how the layer is computed."""
     macs: int = 0
@@ -155,6 +159,11 @@ class Layer:
     @property
     def name(self) -> str:
         return self.nodes[-1].name
+
+    @property
+    def ends_in_mean(self) -> bool:
+        fused = bool(self.kernel.absorbs) and not self.kernel.streams
+        return fused and self.nodes[-1].op in ("MEAN", "AVERAGE_POOL_2D")
 
     @property
     def operator(self) -> str:

@@ -32,6 +32,7 @@ class Plan:
     arena_bytes: int
     flash_bytes: int
     cycles: int
+    style: Style
     graph: Graph = field(repr=False)
     layers: list[Layer] = field(repr=False)
     arena: Arena = field(repr=False)
@@ -48,13 +49,23 @@ def plans(graph: Graph, core: Core, custom: Sequence[Lowering] = ()) -> list[Pla
     `custom` lowerings come before the built-in ones.
     """
     found = [plan(graph, core, name, custom) for name in _GOALS]
-    if len({len(each.layers) for each in found}) > 1:  # the others differ only in what they stream
+    if any(layer.kernel.streams for each in found for layer in each.layers):
         found += [plan(graph, core, name, custom) for name in STYLES if name not in _GOALS]
     return sorted(found, key=lambda each: each.cycles)
 
 
 def plan(graph: Graph, core: Core, name: str, custom: Sequence[Lowering] = ()) -> Plan:
-    style = STYLES[name]
+    fused = plan_in_style(graph, core, name, STYLES[name], custom)
+    if not any(layer.ends_in_mean for layer in fused.layers):
+        return fused
+    # Where the convolution would run in place, the sums for the mean only add to the arena.
+    apart = plan_in_style(graph, core, name, replace(fused.style, fuse_means=False), custom)
+    return min(fused, apart, key=lambda each: each.arena_bytes)
+
+
+def plan_in_style(
+    graph: Graph, core: Core, name: str, style: Style, custom: Sequence[Lowering]
+) -> Plan:
     lowered = lower(graph, replace(style, stream=False), [*custom, lower_fast, lower_plain])
     _refuse(lowered.refusals)
     if style.stream:
@@ -68,6 +79,7 @@ def plan(graph: Graph, core: Core, name: str, custom: Sequence[Lowering] = ()) -
         arena_bytes=arena.nbytes,
         flash_bytes=_flash_bytes(lowered, arena),
         cycles=cycles if core.dual_issue else 2 * cycles,
+        style=style,
         graph=lowered.graph,
         layers=lowered.layers,
         arena=arena,

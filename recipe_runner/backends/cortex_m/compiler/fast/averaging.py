@@ -23,6 +23,10 @@ class Average(NamedTuple):
     channels: int
 
     @property
+    def cycles(self) -> int:
+        return self.outer * self.channels * (2 * self.terms + 30)
+
+    @property
     def definition(self) -> str:
         source, output = self.node.input(0), self.node.output
         if self.node.op == "MEAN":
@@ -75,5 +79,5 @@ def lower_average(node: Node, _: Site) -> Kernel | None:
         body=average.definition + call,
         includes=("kernels/average.h",),
         overlaps=(Overlap(below=0),),
-        cycles=2 * node.input(0).size + 30 * node.output.size,
+        cycles=average.cycles,
     )

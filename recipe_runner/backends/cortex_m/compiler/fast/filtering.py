@@ -63,7 +63,7 @@ def read_filtering(node: Node, site: Site) -> Filtering | None:
     if node.op == "FULLY_CONNECTED":
         return _dense(node)
     found = _padded(node, site) if node.op == "PAD" else _convolution(node)
-    if found is None or found.pixels == 1:
+    if found is None or found.pixels == 1 or not site.style.fuse_means:
         return found
     reader = sole_reader(found.nodes[-1], site)
     average = as_average(reader) if reader else None
@@ -127,6 +127,8 @@ def _convolution(node: Node) -> Filtering | None:
 
 def _padded(pad: Node, site: Site) -> Filtering | None:
     """Pad fills with the zero point, just as a convolution's own padding does."""
+    if not site.style.fuse_pads:
+        return None
     reader, source, widths = sole_reader(pad, site), pad.input(0), pad.input(1).data
     if reader is None or reader.op not in _CONVOLUTIONS or widths is None or not is_int8(source):
         return None

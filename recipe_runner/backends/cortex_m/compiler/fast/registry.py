@@ -36,7 +36,13 @@ def _filtering_stage(node: Node, site: Site) -> Stage | None:
         stage = convolution_stage(layer, site)
     else:
         return None
-    kernel = replace(stage.kernel, absorbs=layer.nodes[1:], macs=layer.macs, note=layer.note)
+    kernel = replace(
+        stage.kernel,
+        absorbs=layer.nodes[1:],
+        note=layer.note,
+        macs=layer.macs,
+        cycles=stage.kernel.cycles + (layer.average.cycles if layer.average else 0),
+    )
     return replace(stage, kernel=kernel)
 
 

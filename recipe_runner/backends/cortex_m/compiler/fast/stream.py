@@ -111,6 +111,7 @@ class Stream:
             scratch_bytes=self.scratch_bytes,
             overlaps=(self.overlap,),
             absorbs=tuple(later),
+            streams=True,
             note=f"streams {len(kernels)} layers by rows, "
             f"so {whole:,} bytes of tensors pass through {sum(self._buffers):,}",
             macs=sum(kernel.macs for kernel in kernels),
