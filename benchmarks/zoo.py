@@ -48,7 +48,7 @@ def deploy(model: Path, folder: Path) -> Outcome:
     if "Traceback" in said or done.returncode not in (ExitCode.PASSED, ExitCode.BAD_INPUT):
         return Outcome(FAULT, f"exit code {done.returncode}\n{said}")
     if done.returncode == ExitCode.BAD_INPUT:
-        cause = re.split(r"(?i)error:", said, maxsplit=1)[-1].replace(f"{folder}{os.sep}", "")
+        cause = re.split(r"(?m)^error:", said, maxsplit=1)[-1].replace(f"{folder}{os.sep}", "")
         return Outcome(REFUSED, " ".join(cause.split())[:260])
     return judge(folder / "zoo" / TARGET / "payload", model)
 

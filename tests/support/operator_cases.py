@@ -252,12 +252,17 @@ def softmax(b, dtype):
         y.dtype, y.quantization = np.dtype("int16"), Quantization.per_tensor(1 / 65536, -32768)
 
 
-@case("rows", NOT_16, 2, ("L2_NORMALIZATION",))
-@case("rows", FLOAT, 1, ("LOG_SOFTMAX",))
-def normalize(b, op, dtype):
-    options = schema.L2NormOptionsT() if op == "L2_NORMALIZATION" else None
+@case("rows", NOT_16, 4)
+def log_softmax(b, dtype):
+    x = b.input((40, b.integer(1, 60)), dtype, b.quantization(dtype, b.choice(0.5, 5, 20, 300)))
+    b.op("LOG_SOFTMAX", [x], quantization=x.quantization and Quantization.per_tensor(1 / 16, 127))
+
+
+@case("rows", NOT_16, 2)
+def l2_normalize(b, dtype):
     scale = Quantization.per_tensor(1 / 128) if dtype == "int8" else None
-    b.op(op, [b.input((20, b.integer(1, 40)), dtype)], None, options, quantization=scale)
+    x = b.input((20, b.integer(1, 40)), dtype)
+    b.op("L2_NORMALIZATION", [x], None, schema.L2NormOptionsT(), quantization=scale)
 
 
 @case("rows", ALL, 4, ("MEAN", "SUM"))
@@ -425,6 +430,8 @@ def gather(b, dtype):
     picks = b.constant(b.rng.integers(0, x.shape[axis], (*x.shape[:shared], 4)))
     shape = (*x.shape[:axis], 4, *x.shape[axis + 1 :])
     b.op("GATHER", [x, picks], shape, schema.GatherOptionsT(axis, shared))
+    pairs = b.constant(b.rng.integers(0, x.shape[:2], (5, 2)))
+    b.op("GATHER_ND", [x, pairs], (5, *x.shape[2:]))
     rows = b.constant(b.rng.integers(0, x.shape[0], 3))
     b.op("EMBEDDING_LOOKUP", [rows, x], (3, *x.shape[1:]), dtype=dtype, quantization=x.quantization)
 

@@ -16,16 +16,23 @@ RR_INLINE int32_t rr_row_max(const void *in, int32_t depth, int width)
 
 /* exps[d] is the exponential, with 31 fraction bits, of a value d steps below the row's largest.
  * exps[last] is 0, and stands for all that are too small to show. */
-RR_INLINE void rr_softmax_s8(const int8_t *in, void *out, int32_t depth, const int32_t *exps,
-                             int32_t last, int out_width)
+RR_INLINE uint32_t rr_sum_of_exps(const int8_t *in, int32_t depth, int32_t top, const int32_t *exps,
+                                  int32_t last)
 {
-    const int32_t top = rr_row_max(in, depth, 1), lowest = out_width == 1 ? INT8_MIN : INT16_MIN;
     uint32_t sum = 0;
     for (int32_t i = 0; i < depth; i++) {
         sum += ((uint32_t)exps[rr_min(top - in[i], last)] + 2048) >> 12;
         if (depth > 4095 && sum > INT32_MAX)
             sum = INT32_MAX;
     }
+    return sum;
+}
+
+RR_INLINE void rr_softmax_s8(const int8_t *in, void *out, int32_t depth, const int32_t *exps,
+                             int32_t last, int out_width)
+{
+    const int32_t top = rr_row_max(in, depth, 1), lowest = out_width == 1 ? INT8_MIN : INT16_MIN;
+    const uint32_t sum = rr_sum_of_exps(in, depth, top, exps, last);
     const int32_t inverse = rr_reciprocal(sum), shift = 43 - __builtin_clz(sum) - 8 * out_width;
     for (int32_t i = 0; i < depth; i++) {
         const int32_t share = rr_multiply_high(exps[rr_min(top - in[i], last)], inverse);

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from recipe_runner.backends.cortex_m.compiler import c_text, fixed_point
+from recipe_runner.backends.cortex_m.compiler.fixed_point import Multiplier
 from recipe_runner.backends.cortex_m.compiler.kernel import Kernel, Overlap, Site
 from recipe_runner.backends.cortex_m.operators import checks, curves, loops, scaling
 from recipe_runner.graphs.tflite.graph import Array, Node
@@ -39,12 +40,7 @@ def softmax(node: Node, site: Site) -> Kernel:
         return _each_row(node, "normalize.h", "rr_softmax_f32", beta)
     checks.require_scales(source, output)
     steps = 32768 if source.dtype == np.int16 else 256**output.dtype.itemsize
-    zero_point = 0 if source.dtype == np.int16 else -steps // 2
-    checks.require(
-        abs(output.scale * steps - 1) < 1e-3 and output.zero_point == zero_point,
-        f"its output needs scale 1/{steps} and zero point {zero_point}",
-        checks.FROM_FLOAT,
-    )
+    _require_output(node, steps, 0 if source.dtype == np.int16 else -steps // 2)
     checks.require(beta > 0, "its beta is not positive")
     if source.dtype == np.int16:
         return _softmax_int16(node, beta)
@@ -53,11 +49,28 @@ def softmax(node: Node, site: Site) -> Kernel:
     return _each_row(node, "softmax.h", "rr_softmax_s8", *arguments, tables={"exps": exps})
 
 
-def _exponentials(step: float) -> Array:
+def _differences(step: float) -> tuple[Multiplier, int]:
+    """What takes a difference of inputs to 26 fraction bits, and the largest that it can take."""
     multiplier = fixed_point.quantize_multiplier(min(step * 2**26, 2**31 - 1))
-    radius = (31 << 26) >> max(multiplier.shift, 0)
-    exps = curves.exp(fixed_point.rescale(-np.arange(min(radius, 255) + 1), multiplier), 26)
+    return multiplier, min((31 << 26) >> max(multiplier.shift, 0), 255)
+
+
+def _exponentials(step: float) -> Array:
+    multiplier, radius = _differences(step)
+    exps = curves.exp(fixed_point.rescale(-np.arange(radius + 1), multiplier), 26)
     return np.append(exps[exps >= _SMALLEST_EXP], 0).astype(np.int32)
+
+
+def _require_output(node: Node, steps: int, zero_point: int) -> None:
+    checks.require(
+        abs(node.output.scale * steps - 1) < 1e-3 and node.output.zero_point == zero_point,
+        f"its output needs scale 1/{steps} and zero point {zero_point}",
+        checks.FROM_FLOAT,
+    )
+
+
+def _literal(factor: scaling.Factor) -> str:
+    return f"(struct rr_factor){c_text.literal(factor)}"
 
 
 def _softmax_int16(node: Node, beta: float) -> Kernel:
@@ -70,13 +83,18 @@ def _softmax_int16(node: Node, beta: float) -> Kernel:
         "exps": curves.int16_table(curves.exp32, -10 / steps * steps, zero),
         "inverses": curves.int16_table(lambda x: 1 / (1 + x), zero, 1 / steps * steps),
     }
-    arguments = (f"(struct rr_factor){c_text.literal(to_table)}", "$exps", "$inverses")
+    arguments = (_literal(to_table), "$exps", "$inverses")
     return _each_row(node, "softmax.h", "rr_softmax_s16", *arguments, tables=tables)
 
 
 def log_softmax(node: Node, site: Site) -> Kernel:
-    checks.precision(node, "float32")
-    return _each_row(node, "normalize.h", "rr_log_softmax_f32")
+    if checks.precision(node, "int8", "float32") == "float32":
+        return _each_row(node, "normalize.h", "rr_log_softmax_f32")
+    _require_output(node, 16, 127)
+    multiplier, radius = _differences(node.input(0).scale)
+    exps = _exponentials(node.input(0).scale)
+    arguments = ("$exps", len(exps) - 1, _literal(scaling.Factor(*multiplier, False)), radius)
+    return _each_row(node, "log_softmax.h", "rr_log_softmax_s8", *arguments, tables={"exps": exps})
 
 
 def l2_normalization(node: Node, site: Site) -> Kernel:

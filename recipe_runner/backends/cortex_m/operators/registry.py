@@ -71,6 +71,7 @@ LOWERINGS: dict[str, Lowering] = {
     "EMBEDDING_LOOKUP": sampling.gather,
     "FULLY_CONNECTED": convolution.fully_connected,
     "GATHER": sampling.gather,
+    "GATHER_ND": sampling.gather_nd,
     "L2_NORMALIZATION": normalization.l2_normalization,
     "L2_POOL_2D": windows.pool,
     "LOG_SOFTMAX": normalization.log_softmax,

@@ -40,6 +40,23 @@ def gather(node: Node, site: Site) -> Kernel:
     )
 
 
+def gather_nd(node: Node, site: Site) -> Kernel:
+    """For constant indices, which become positions among the input's slices."""
+    source, indices = node.input(0), checks.constant(node, 1, "indices")
+    checks.common_type([source, node.output], *checks.ALL_PRECISIONS, "int32")
+    checks.common_type([node.input(1)], "int32", "int64")
+    rank = indices.shape[-1]
+    checks.require_shape(node.output, *indices.shape[:-1], *source.shape[rank:])
+    positions = np.ravel_multi_index(tuple(indices.reshape(-1, rank).T), source.shape[:rank])
+    count, slices = np.size(positions), math.prod(source.shape[:rank])
+    return Kernel(
+        body=f"rr_select(out0, in0, $positions, {count}, 1, {slices}, {source.nbytes // slices});",
+        includes=("operators/copy.h",),
+        constants={"positions": np.asarray(positions, np.int32)},
+        cycles=25 * count + node.output.nbytes // 2,
+    )
+
+
 def _sizes(node: Node) -> tuple[int, int, int, int, int, int]:
     batches, height, width, depth = node.input(0).shape
     rows, columns = checks.integers(node, 1, "size")
