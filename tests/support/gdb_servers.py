@@ -1,5 +1,6 @@
 """GDB servers on this machine: the real Renode, and a model of a probe that tests can break."""
 
+import os
 import re
 import socket
 import subprocess
@@ -21,6 +22,11 @@ SILICON = {
     0xE0042000: 0x10016449,
     0x1FF0F440: 0x0400FFFF,
 }
+REGISTERS = {
+    b"d": arm_const.UC_ARM_REG_SP,
+    b"e": arm_const.UC_ARM_REG_LR,
+    b"f": arm_const.UC_ARM_REG_PC,
+}
 MEMORY_MAP = b"""<memory-map><memory type="flash" start="0x08000000" length="0x20000">
 <property name="blocksize">0x800</property></memory>
 <memory type="ram" start="0x20000000" length="0x50000"/></memory-map>"""
@@ -38,25 +44,31 @@ def renode(folder, platform="stm32f746"):
     # The launcher, or the script that wraps it, names the folder that it is installed in.
     mentioned = re.findall(r"(/[^\s'\"=:]+)", program.read_text(errors="replace"))
     roots = [program.resolve().parents[1], *map(Path, mentioned)]
-    found = (root / f"share/renode-cli/platforms/cpus/{platform}.repl" for root in roots)
-    lines = next(path for path in found if path.exists()).read_text().splitlines()
+    home = next(path for root in roots if (path := root / "share" / "renode-cli").exists())
+    lines = (home / "platforms" / "cpus" / f"{platform}.repl").read_text().splitlines()
     # ApplySVD would download a file.
     (folder / "chip.repl").write_text("\n".join(line for line in lines if "ApplySVD" not in line))
     port = free_port()
     (folder / "start.resc").write_text(
         f"mach create\nmachine LoadPlatformDescription @{folder}/chip.repl\n"
-        f"logLevel 3\nmachine StartGdbServer {port}\necho READY\n"
+        f'logLevel 3\nmachine StartGdbServer {port}\necho "READY"\n'
     )
     log = folder / "renode.log"
     command = [program, "--disable-gui", "--console", "--plain", "--config", folder / "config"]
     with log.open("wb") as output:
         process = subprocess.Popen(
-            [*command, folder / "start.resc"], stdin=subprocess.PIPE, stdout=output, stderr=output
+            [*command, folder / "start.resc"],
+            cwd=home,
+            env=os.environ | {"TMPDIR": str(folder)},
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
         )
     try:
         deadline = time.monotonic() + 180
         while b"READY" not in log.read_bytes():
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            assert "There was an error" not in log.read_text(), log.read_text()
             time.sleep(0.1)
         yield f"gdb://127.0.0.1:{port}"
     finally:
@@ -149,18 +161,16 @@ class ProbeModel:
         if kind == b"M":
             cpu.mem_write(_numbers(head)[0], bytes.fromhex(tail.decode()))
         elif kind == b"P":
-            register = {b"d": arm_const.UC_ARM_REG_SP, b"f": arm_const.UC_ARM_REG_PC}[head[:1]]
-            cpu.reg_write(register, int.from_bytes(bytes.fromhex(head[2:].decode()), "little"))
+            value = int.from_bytes(bytes.fromhex(head[2:].decode()), "little")
+            cpu.reg_write(REGISTERS[head[:1]], value)
         elif kind in b"Zz":
             (self.breakpoints.add if kind == b"Z" else self.breakpoints.discard)(_numbers(head)[1])
         elif kind == b"p":
-            return cpu.reg_read(arm_const.UC_ARM_REG_PC).to_bytes(4, "little").hex().encode()
-        elif kind == b"s":
-            cpu.reg_write(arm_const.UC_ARM_REG_PC, cpu.reg_read(arm_const.UC_ARM_REG_LR))
+            return cpu.reg_read(REGISTERS[head]).to_bytes(4, "little").hex().encode()
         elif kind == b"c":
             assert self._idle in self.breakpoints
             cpu.emu_start(cpu.reg_read(arm_const.UC_ARM_REG_PC) | 1, self._idle)
-        return b"T05" if kind in b"sc" else b"OK"
+        return b"T05" if kind == b"c" else b"OK"
 
 
 def _numbers(text):

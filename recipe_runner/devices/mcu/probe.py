@@ -8,9 +8,10 @@ from recipe_runner.devices.mcu.image import Image
 from recipe_runner.devices.mcu.remote import Remote, Silence, escape, failed
 from recipe_runner.errors import ToolError
 
-RUN_SECONDS = 30.0
+RUN_SECONDS = 45.0
+MONITOR_SECONDS = 60.0
 FLASH_SECONDS = 300.0
-_SP, _PC = 13, 15
+_SP, _LR, _PC = 13, 14, 15
 _THUMB_STATE = 1 << 24
 _FAULT_STATUS = 0xE000_ED28
 _KEY = "benchmark.device"
@@ -23,17 +24,17 @@ class Probe:
         self._remote, self._image, self._patience = remote, image, patience
         self._idle, self._fault = image.symbols["firmware_idle"], image.symbols["firmware_fault"]
         self._breakpoints: set[int] = set()
-        self._running = False
+        self._running, self._after_idle = False, 0
         self.read, self.write = remote.read, remote.write
 
     def __enter__(self) -> Self:
         try:
             self._load()
-            self._reset()
             self._enter_at_reset()
             for address in (self._idle, self._fault):
                 self._set_breakpoint(address)
             self._run()
+            self._after_idle = self._code_address(_LR)
         except BaseException:
             self.__exit__()
             raise
@@ -47,10 +48,8 @@ class Probe:
                 self._remote.ask(b"z1,%x,2" % address, patience=2.0)
 
     def resume(self) -> None:
-        # As GDB itself does: a server need not step over a breakpoint on its own.
-        self._remote.demand(b"z1,%x,2" % self._idle, "remove a breakpoint")
-        self._remote.demand(b"s", "step")
-        self._set_breakpoint(self._idle)
+        # firmware_idle only returns. Doing that for it saves stepping over the breakpoint.
+        self._set_register(_PC, self._after_idle)
         self._run()
 
     def _load(self) -> None:
@@ -79,21 +78,32 @@ class Probe:
             remote.demand(request, "write flash", FLASH_SECONDS)
         remote.demand(b"vFlashDone", "program flash", FLASH_SECONDS)
 
-    def _reset(self) -> None:
+    def _reset(self) -> bool:
         """The protocol has no reset, so servers differ. The firmware also starts without one."""
-        for command in (b"reset halt", b"reset"):
-            if not failed(self._remote.ask(b"qRcmd," + command.hex().encode(), FLASH_SECONDS / 5)):
-                return
+        return self._monitor(b"reset halt") or self._monitor(b"reset")
+
+    def _monitor(self, command: bytes) -> bool:
+        return not failed(self._remote.ask(b"qRcmd," + command.hex().encode(), MONITOR_SECONDS))
 
     def _enter_at_reset(self) -> None:
-        registers = {_SP: self._image.stack_top, _PC: self._image.reset_handler | 1}
-        if (
-            status := _status_register(self._remote.document("features", "target.xml"))
-        ) is not None:
-            registers = {status: _THUMB_STATE, **registers}
-        for number, value in registers.items():
-            request = b"P%x=%s" % (number, value.to_bytes(4, "little").hex().encode())
-            self._remote.demand(request, "set a register")
+        was_reset = self._reset()
+        status = _status_register(self._remote.document("features", "target.xml"))
+        if status is not None:
+            self._set_register(status, _THUMB_STATE)
+        self._set_register(_SP, self._image.stack_top)
+        self._set_register(_PC, self._image.reset_handler)
+        if not was_reset:
+            # Renode parks a core that it found with nothing to run, until its monitor frees it.
+            self._monitor(b"cpu PC %#x" % (self._image.reset_handler | 1))
+            self._monitor(b"cpu IsHalted false")
+
+    def _set_register(self, number: int, value: int) -> None:
+        request = b"P%x=%s" % (number, value.to_bytes(4, "little").hex().encode())
+        self._remote.demand(request, "set a register")
+
+    def _code_address(self, register: int) -> int:
+        reply = self._remote.demand(b"p%x" % register, "read a register")
+        return int.from_bytes(self._remote.unhex(reply), "little") & ~1
 
     def _set_breakpoint(self, address: int) -> None:
         self._remote.demand(b"Z1,%x,2" % address, "set a breakpoint")
@@ -110,8 +120,7 @@ class Probe:
                 key=_KEY,
             ) from None
         self._running = False
-        reply = self._remote.demand(b"p%x" % _PC, "read the program counter")
-        stopped = int.from_bytes(self._remote.unhex(reply), "little") & ~1
+        stopped = self._code_address(_PC)
         if stopped == self._idle:
             return
         what = f"stopped at {self._image.describe(stopped)}"

@@ -8,12 +8,13 @@ from typing import Self
 
 from recipe_runner.errors import ToolError
 
-REPLY_SECONDS = 15.0
+REPLY_SECONDS = 30.0
 _RETRIES = 3
 _LONGEST_PACKET = 1 << 20
 _PACKET = re.compile(rb"\$([^#]*)#([0-9a-fA-F]{2})")
-_ERROR = re.compile(rb"E([0-9a-fA-F]{2}|\..*)", re.DOTALL)
+_ERROR = re.compile(rb"E(([0-9a-fA-F]{2})+|\..*)", re.DOTALL)
 _CONSOLE = re.compile(rb"O((?:[0-9a-fA-F]{2})*)")
+_STOP = re.compile(rb"[ST][0-9a-fA-F]{2}")
 _CHECK_LINK = "Check the probe, its cable and the board's power, and read the GDB server's log."
 
 
@@ -72,7 +73,12 @@ class Remote:
         """The reply, past any console output. Empty if the server lacks the request."""
         self._sent = b"$%s#%02x" % (request, sum(request) & 0xFF)
         self._transmit(self._sent)
-        return self._reply(patience or self._patience)
+        deadline = time.monotonic() + (patience or self._patience)
+        reply = self._reply(deadline)
+        # A server may announce a stop unasked, as when it halts the core for a new client.
+        while _STOP.match(reply) and request not in (b"?", b"c"):
+            reply = self._reply(deadline)
+        return reply
 
     def demand(self, request: bytes, doing: str, patience: float | None = None) -> bytes:
         reply = self.ask(request, patience)
@@ -85,7 +91,7 @@ class Remote:
         """Halt a running core, as far as the link still allows."""
         with suppress(ToolError):
             self._transmit(b"\x03")
-            self._reply(min(self._patience, 2.0))
+            self._reply(time.monotonic() + min(self._patience, 2.0))
 
     def read(self, address: int, size: int) -> bytes:
         data = b""
@@ -116,8 +122,8 @@ class Remote:
         except ValueError:
             raise self._broken(f"sent {reply[:40]!r} where data was due") from None
 
-    def _reply(self, patience: float) -> bytes:
-        deadline, resent = time.monotonic() + patience, 0
+    def _reply(self, deadline: float) -> bytes:
+        resent = 0
         while resent <= _RETRIES and len(self._received) < _LONGEST_PACKET:
             if self._received.lstrip(b"+").startswith(b"-"):
                 self._received, resent = self._received.lstrip(b"+")[1:], resent + 1
@@ -130,10 +136,10 @@ class Remote:
                 if intact and not _CONSOLE.fullmatch(body := _expand(packet[1])):
                     return body
             else:
-                self._receive(deadline, patience)
+                self._receive(deadline)
         raise self._broken("keeps garbling its packets")
 
-    def _receive(self, deadline: float, patience: float) -> None:
+    def _receive(self, deadline: float) -> None:
         try:
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
@@ -143,7 +149,7 @@ class Remote:
             data = self._socket.recv(65536)
         except TimeoutError:
             raise Silence(
-                f"{self._where} did not answer within {patience:g} s",
+                f"{self._where} did not answer in time",
                 f"Another debugger may hold the board. {_CHECK_LINK}",
                 key="benchmark.device",
             ) from None
