@@ -43,6 +43,13 @@ def test_contiguous_moves_and_shape_arithmetic_need_no_code():
     assert program.arena_bytes == 16
 
 
+def test_layers_that_share_weights_store_them_once():
+    b = ModelBuilder()
+    operator_cases.dense_with_tied_weights(b, "int8")
+    first, *others = (layer.constant_bytes for layer in compile_graph(b.graph(), "net").layers)
+    assert first > 150 * 41 > 10 * max(others)
+
+
 def test_swish_is_one_table():
     b = ModelBuilder()
     gate = operator_cases.sigmoid(b, "LOGISTIC", "int8")

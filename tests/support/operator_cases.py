@@ -94,6 +94,15 @@ def dense_with_sums_at_their_limits(b, dtype):
         y.quantization = Quantization.per_tensor(b.nodes[-1].inputs[2].scale * 2**19)
 
 
+@case("convolutions", ("int8", "int16"), 2)
+def dense_with_tied_weights(b, dtype):
+    """As in an unrolled RNN: each step has its own scales and bias."""
+    first, bias = len(b.nodes), any_bias(b, dtype)
+    for _ in range(4):
+        b.dense(b.input((1, 150), dtype), 41, per_channel=True, bias=bias)
+        b.nodes[-1].inputs[1] = b.nodes[first].inputs[1]
+
+
 @case("convolutions", ALL, 5)
 def transpose_conv(b, dtype):
     filters, depth = b.integer(1, 9), b.integer(1, 6)

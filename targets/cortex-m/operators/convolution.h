@@ -24,7 +24,10 @@ struct rr_filter_bank {
     struct rr_filters filters;
     struct rr_matrix matrix; /* by group, then by part */
     int32_t parts;           /* runs of columns, each short enough to sum in 32 bits */
-    const int64_t *biases;   /* where they are too large to be the matrix's offsets */
+    /* Null where the matrix's offsets cover them. They cannot if other layers share the matrix,
+     * or if a bias is too large. */
+    const void *biases;      /* int64 if the channels are wide, else int32 */
+    const int32_t *row_sums; /* to take the input's zero point away */
     int32_t input_zero_point;
     struct rr_channels channels;
 };
@@ -37,12 +40,14 @@ RR_INLINE void rr_convolve_pixel(const struct rr_filter_bank *c, const void *ima
     const int32_t count = f->per_group, blocks = (count + 3) / 4, parts = wide ? c->parts : 1;
     const int32_t bytes = f->image.depth / f->groups * width;
     const struct rr_channels channels = c->channels;
+    const void *const biases = c->biases;
+    const int32_t *const row_sums = width == 1 ? c->row_sums : 0, zero_point = c->input_zero_point;
     rr_i16 *const vector = scratch;
     rr_i32 *const sums = (rr_i32 *)scratch + 2 * c->matrix.words * parts;
     void *const patch = width == 1 ? (void *)(sums + 4 * blocks) : scratch;
     for (int32_t group = 0; group < f->groups; group++) {
         rr_gather_patch(&f->image, (const uint8_t *)image + group * bytes, y, x,
-                        f->image.depth * width, bytes, c->input_zero_point, patch);
+                        f->image.depth * width, bytes, zero_point, patch);
         if (width == 1)
             rr_widen(&c->matrix, patch, vector);
         for (int32_t part = 0; part < parts; part++)
@@ -52,8 +57,11 @@ RR_INLINE void rr_convolve_pixel(const struct rr_filter_bank *c, const void *ima
             int64_t sum = sums[i];
             for (int32_t part = 1; part < parts; part++)
                 sum += sums[4 * blocks * part + i];
-            if (wide && c->biases)
-                sum += c->biases[channel];
+            if (biases)
+                sum += wide ? ((const int64_t *)biases)[channel]
+                            : ((const int32_t *)biases)[channel];
+            if (row_sums)
+                sum -= (int64_t)zero_point * row_sums[channel];
             rr_put(out, channel, width, rr_finish_channel(sum, channel, &channels, wide));
         }
     }

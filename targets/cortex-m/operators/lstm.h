@@ -50,18 +50,21 @@ RR_INLINE int32_t rr_gate(const struct rr_lstm *l, const rr_i32 *sums, int gate,
 }
 
 /* Updates the unit's cell, and returns its output. */
-RR_INLINE int32_t rr_lstm_unit(const struct rr_lstm *l, const rr_i32 *sums, int16_t *cell, int width)
+RR_INLINE int32_t rr_lstm_unit(const struct rr_lstm *l, const rr_i32 *sums, int16_t *cell,
+                               int width)
 {
     const int32_t gates[4] = {rr_gate(l, sums, 0, width), rr_gate(l, sums, 1, width),
                               rr_gate(l, sums, 2, width), rr_gate(l, sums, 3, width)};
-    const int32_t added = rr_logistic_in_reach(gates[0], l->table) * rr_tanh_s16(gates[2], l->table);
+    const int32_t admitted = rr_logistic_in_reach(gates[0], l->table);
+    const int32_t added = admitted * rr_tanh_s16(gates[2], l->table);
     const int32_t kept = rr_logistic_in_reach(gates[1], l->table) * *cell;
     const int32_t now = rr_clamp(rr_saturate16(rr_scale(kept, l->kept)) +
                                      rr_saturate16(rr_scale(added, l->added)),
                                  l->cell_low, l->cell_high);
     const int32_t angle = (now * l->cell_multiplier + (1 << l->cell_shift >> 1)) >> l->cell_shift;
     *cell = (int16_t)now;
-    return rr_finish(rr_tanh_s16(angle, l->table) * rr_logistic_in_reach(gates[3], l->table), &l->output);
+    const int32_t shown = rr_logistic_in_reach(gates[3], l->table);
+    return rr_finish(shown * rr_tanh_s16(angle, l->table), &l->output);
 }
 
 RR_INLINE void rr_lstm_load(const struct rr_matrix *m, const void *from, rr_i16 *vector, int width)
@@ -84,8 +87,8 @@ RR_INLINE void rr_lstm_step(const struct rr_lstm *l, const void *in, void *hidde
         const int32_t count = rr_min(l->units - first, RR_LSTM_UNITS);
         rr_row_sums(&l->input.matrix, x, sums, first, count);
         rr_row_sums(&l->hidden.matrix, h, sums + 4 * RR_LSTM_UNITS, first, count);
-        for (int32_t u = 0; u < count; u++)
-            rr_put(hidden, first + u, width, rr_lstm_unit(l, sums + 4 * u, cells + first + u, width));
+        for (int32_t i = 0, u = first; i < count; i++, u++)
+            rr_put(hidden, u, width, rr_lstm_unit(l, sums + 4 * i, cells + u, width));
     }
     rr_copy(out, hidden, (uint32_t)(l->units * width));
 }

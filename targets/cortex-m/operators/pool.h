@@ -17,7 +17,8 @@ RR_INLINE int32_t rr_pool_value(const struct rr_image *g, const void *in, int32_
     int32_t total = kind == RR_MAX_POOL_2D ? INT16_MIN : 0;
     for (int32_t i = rows.first; i < rows.end; i++) {
         for (int32_t j = columns.first; j < columns.end; j++) {
-            const int32_t x = rr_get(in, start + rr_pixel(g, rows, i, columns, j) * g->depth, width);
+            const int32_t pixel = rr_pixel(g, rows, i, columns, j);
+            const int32_t x = rr_get(in, start + pixel * g->depth, width);
             total = kind == RR_MAX_POOL_2D ? rr_max(total, x) : total + x;
         }
     }

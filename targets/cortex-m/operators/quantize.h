@@ -14,7 +14,8 @@ struct rr_quantizer {
 RR_INLINE int32_t rr_quantize(float x, const struct rr_quantizer *q)
 {
     const int32_t bits = (int32_t)rr_bits_of(x), sign = bits >> 31;
-    const float size = rr_from_bits((uint32_t)rr_min(bits & INT32_MAX, (int32_t)rr_bits_of(q->limit)));
+    const int32_t limit = (int32_t)rr_bits_of(q->limit);
+    const float size = rr_from_bits((uint32_t)rr_min(bits & INT32_MAX, limit));
 #if RR_FPU && defined(__ARM_FEATURE_FMA)
     /* One fused correction makes a product by the inverse the correctly rounded quotient
      * (Brisebarre, Muller and Raina, 2004), in a fraction of the time that VDIV takes. */

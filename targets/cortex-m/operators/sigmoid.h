@@ -12,7 +12,10 @@ RR_INLINE int32_t rr_interpolate(const uint16_t *table, int32_t position, int32_
     return (near[0] << bits) + (position & ((1 << bits) - 1)) * (near[1] - near[0]);
 }
 
-RR_INLINE int32_t rr_with_sign_of(int32_t x, int32_t size) { return (size ^ (x >> 31)) - (x >> 31); }
+RR_INLINE int32_t rr_with_sign_of(int32_t x, int32_t size)
+{
+    return (size ^ (x >> 31)) - (x >> 31);
+}
 
 /* x is in units of 1/12288. Both functions are computed for |x| and mirrored. They have reached
  * 32767 by the table's last step, so a larger |x| can stop there. */

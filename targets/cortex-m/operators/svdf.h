@@ -79,7 +79,8 @@ RR_INLINE void rr_float_svdf(const struct rr_float_svdf *s, const float *in, flo
             float sum = 0;
             for (int32_t i = 0; i < s->memory - 1; i++)
                 sum = rr_float_mac(sum, weights[i], history[i] = history[i + 1]);
-            total += rr_float_mac(sum, weights[s->memory - 1], history[s->memory - 1] = *features++);
+            history[s->memory - 1] = *features;
+            total += rr_float_mac(sum, weights[s->memory - 1], *features++);
         }
         out[unit] = rr_float_clamp(total, s->low, s->high);
     }

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from recipe_runner.backends.cortex_m.compiler.kernel import Unsupported
+from recipe_runner.backends.cortex_m.compiler.kernel import Kernel, Lowering, Site, Unsupported
 from recipe_runner.graphs.tflite.graph import Array, Node, Tensor
 
 ALL_PRECISIONS = ("int8", "int16", "float32")
 EXPORT_AGAIN = "Export the model again with the TFLite converter."
+FIX_SHAPES = "Give the model fixed shapes, with model.inputs or when you export it."
 FROM_FLOAT = "Start from the float model, and let the recipe quantize it."
 REPLACE = "Replace the operator, cut it off with model.outputs, or give a kernel in build.kernels."
 
@@ -17,6 +18,20 @@ REPLACE = "Replace the operator, cut it off with model.outputs, or give a kernel
 def require(condition: object, reason: str, way_out: str = EXPORT_AGAIN) -> None:
     if not condition:
         raise Unsupported(reason, way_out)
+
+
+def lowered(lowering: Lowering, node: Node, site: Site) -> Kernel | None:
+    """Run a lowering on a node that may be malformed."""
+    for tensor in (*node.present_inputs, *node.outputs):
+        require(tensor.sparsity is None, f"'{tensor.name}' is sparse", FROM_FLOAT)
+        # An empty constant is how a file says "no axes", or the shape of a scalar.
+        known = min(tensor.shape, default=1) > 0 or tensor.is_constant
+        require(known, f"'{tensor.name}' has the shape {list(tensor.shape)}", FIX_SHAPES)
+    try:
+        return lowering(node, site)
+    except (LookupError, ValueError, ZeroDivisionError) as error:
+        # What NumPy and unpacking raise when a node's operands have the wrong number or rank.
+        raise Unsupported(f"its operands are malformed ({error})", EXPORT_AGAIN) from error
 
 
 def common_type(tensors: list[Tensor], *allowed: str) -> str:
@@ -68,7 +83,7 @@ def require_shape(tensor: Tensor, *shape: int) -> None:
     require(
         [n for n in tensor.shape if n != 1] == [n for n in shape if n != 1],
         f"'{tensor.name}' has shape {list(tensor.shape)} where {list(shape)} is due",
-        "Give the model fixed shapes, with model.inputs or when you export it.",
+        FIX_SHAPES,
     )
 
 

@@ -8,12 +8,14 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from recipe_runner.backends.cortex_m.compiler import c_text
-from recipe_runner.backends.cortex_m.compiler.kernel import Kernel, Site, Style
+from recipe_runner.backends.cortex_m.compiler.kernel import Kernel, Site
 from recipe_runner.backends.cortex_m.compiler.window import Axis
 from recipe_runner.backends.cortex_m.operators import checks, matmul, matrices, scaling, weighted
 from recipe_runner.backends.cortex_m.operators.weighted import Image
 from recipe_runner.graphs.tflite.graph import Array, Node
 
+# The first is about the size of the code that shares weights.
+_SMALL_WASTE, _LARGE_WASTE = 2 * 1024, 16 * 1024
 _HEADER = ("operators/convolution.h",)
 
 
@@ -44,7 +46,7 @@ def conv(node: Node, site: Site) -> Kernel:
     checks.require(groups and not rest and not filters % groups, "its weights do not fit its input")
     steps = (image.y.out * image.x.out * filters, image.x.out * filters, filters)
     only = _Pass(image, weights.reshape(groups, filters // groups, -1), steps)
-    return _kernel(node, 0, 2, [only], site.style)
+    return _kernel(node, 0, 2, [only], site)
 
 
 def fully_connected(node: Node, site: Site) -> Kernel:
@@ -59,7 +61,23 @@ def fully_connected(node: Node, site: Site) -> Kernel:
         return matmul.fully_connected(node, rows)
     weights = weighted.weights_of(node, 1, source)
     only = _Pass(Image(rows, depth, Axis(1, 1), Axis(1, 1)), weights[None], (units, 0, 0))
-    return _kernel(node, 0, 2, [only], site.style)
+    return _kernel(node, 0, 2, [only], site)
+
+
+def lower_tied(node: Node, site: Site) -> Kernel | None:
+    """Comes before the fast kernels, which would each pack the weights with their own biases."""
+    if node.op == "FULLY_CONNECTED" and _is_tied(node, site):
+        return checks.lowered(fully_connected, node, site)
+    return None
+
+
+def _is_tied(node: Node, site: Site) -> bool:
+    """Whether a copy of the weights for each reader, as in an unrolled RNN, would cost too much."""
+    weights = node.optional_input(1)
+    if weights is None or not weights.is_constant:
+        return False
+    spare_bytes = (len(site.graph.consumers(weights)) - 1) * weights.nbytes
+    return spare_bytes > (_SMALL_WASTE if site.style.save_flash else _LARGE_WASTE)
 
 
 def transpose_conv(node: Node, site: Site) -> Kernel:
@@ -81,7 +99,7 @@ def transpose_conv(node: Node, site: Site) -> Kernel:
             taps = np.zeros((1, filters, y.taps * x.taps * source.shape[3]), weights.dtype)
         image = Image(batches, source.shape[3], y, x)
         passes.append(_Pass(image, taps, steps, (row * width + column) * filters))
-    return replace(_kernel(node, 2, 3, passes, site.style), macs=source.size * weights[..., 0].size)
+    return replace(_kernel(node, 2, 3, passes, site), macs=source.size * weights[..., 0].size)
 
 
 def _phases(node: Node, axis: int, taps: int, stride: int) -> list[tuple[int, Axis, list[int]]]:
@@ -98,7 +116,7 @@ def _phases(node: Node, axis: int, taps: int, stride: int) -> list[tuple[int, Ax
     return phases
 
 
-def _kernel(node: Node, source: int, bias: int, passes: list[_Pass], style: Style) -> Kernel:
+def _kernel(node: Node, source: int, bias: int, passes: list[_Pass], site: Site) -> Kernel:
     biases = weighted.biases_of(node, bias, node.input(source), node.output.shape[-1])
     if node.output.dtype == np.float32:
         parts = [_float_pass(node, source, biases, each, n) for n, each in enumerate(passes)]
@@ -107,7 +125,7 @@ def _kernel(node: Node, source: int, bias: int, passes: list[_Pass], style: Styl
             node, node.input(source), node.input(1), node.optional_input(bias)
         )
         parts = [
-            _integer_pass(node, source, biases, channels, each, n, style)
+            _integer_pass(node, source, biases, channels, each, n, site)
             for n, each in enumerate(passes)
         ]
     return Kernel(
@@ -151,22 +169,33 @@ def _integer_pass(
     channels: weighted.Channels,
     each: _Pass,
     number: int,
-    style: Style,
+    site: Site,
 ) -> Kernel:
     tensor, key = node.input(source), f"weights{number}"
     groups, filters, columns = each.weights.shape
-    parts = _parts(each.weights, scaling.reach(tensor)) if channels.wide else each.weights[:, None]
+    reach = scaling.reach(tensor)
+    parts = _parts(each.weights, reach) if channels.wide else each.weights[:, None]
     offsets = np.zeros(parts.shape[:3], np.int64)
     offsets[:, 0] = biases.reshape(groups, filters)
-    apart = channels.wide and matrices.largest_sum(parts, scaling.reach(tensor), offsets) >= 2**31
-    matrix = matrices.pack(parts, offsets * (not apart), tensor, style)
+    tied = _is_tied(node, site)
+    too_large = channels.wide and matrices.largest_sum(parts, reach, offsets) >= 2**31
+    if tied or too_large:
+        matrix = matrices.pack(parts, 0 * offsets, replace(tensor, quantization=None), site.style)
+    else:
+        matrix = matrices.pack(parts, offsets, tensor, site.style)
+    constants = {
+        key: matrix.data,
+        "biases": biases.astype(np.int64 if channels.wide else np.int32),
+        f"sums{number}": each.weights.sum(axis=2, dtype=np.int32),
+    }
     layer = c_text.struct(
         "rr_filter_bank",
         f"pass{number}",
         filters=each.filters,
         matrix=matrix.initializer(key),
         parts=parts.shape[1],
-        biases="$biases" if apart else 0,
+        biases="$biases" if (tied or too_large) and biases.any() else 0,
+        row_sums=f"$sums{number}" if tied and tensor.zero_point else 0,
         input_zero_point=tensor.zero_point,
         channels=channels.initializer,
     )
@@ -175,7 +204,7 @@ def _integer_pass(
     patch_bytes = columns if tensor.dtype == np.int8 else 0
     return Kernel(
         body=f"{layer}{function}(&pass{number}, in{source}, out0 + {each.start}, scratch);",
-        constants={key: matrix.data, "biases": biases, **channels.constants},
+        constants=constants | channels.constants,
         routines={f"{key}_routine": matrix.routine},
         scratch_bytes=parts.shape[1] * (matrix.vector_bytes + sum_bytes) + patch_bytes,
         cycles=each.pixels * (matrix.cycles + 25 * len(biases) + 2 * columns + 100),

@@ -27,7 +27,7 @@ def _reshape(node: Node, inputs: list[Array], outputs: list[Array]) -> Iterator[
     checks.require(
         inputs[0].size == outputs[0].size,
         f"it reshapes {list(inputs[0].shape)} to {list(outputs[0].shape)}",
-        "Give the model fixed shapes, with model.inputs or when you export it.",
+        checks.FIX_SHAPES,
     )
     yield Move(outputs[0].reshape(-1), inputs[0].reshape(-1))
 

@@ -96,15 +96,4 @@ def lower_plain(node: Node, site: Site) -> Kernel | None:
     if node.op not in LOWERINGS:
         reason = "it is a custom operator" if node.custom_code else "it has no Cortex-M kernel"
         raise Unsupported(reason, _WAYS_OUT.get(node.kind, checks.REPLACE))
-    for tensor in (*node.present_inputs, *node.outputs):
-        checks.require(tensor.sparsity is None, f"'{tensor.name}' is sparse", checks.FROM_FLOAT)
-        checks.require(
-            min(tensor.shape, default=1) > 0 or node.op in movement.MOVES,
-            f"'{tensor.name}' has the shape {list(tensor.shape)}",
-            "Give the model fixed shapes, with model.inputs or when you export it.",
-        )
-    try:
-        return LOWERINGS[node.op](node, site)
-    except (LookupError, ValueError) as error:
-        # What NumPy and unpacking raise when a node's operands have the wrong number or rank.
-        raise Unsupported(f"its operands are malformed ({error})", checks.EXPORT_AGAIN) from error
+    return checks.lowered(LOWERINGS[node.op], node, site)
