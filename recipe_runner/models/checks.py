@@ -4,8 +4,6 @@ import errno
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import median
-from sys import float_info
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,18 +14,10 @@ from recipe_runner.job import Job
 from recipe_runner.signature import Signature
 
 _LONGEST_QUOTE = 600
-
-
-class _Tolerance(NamedTuple):
-    """Relative errors. One probe may be far worse: a softmax of large logits amplifies rounding."""
-
-    probes: int
-    median: float
-    worst: float
-
-
-_FLOAT = _Tolerance(probes=3, median=1e-3, worst=2e-2)
-_ROUNDED = _Tolerance(probes=9, median=0.2, worst=float_info.max)
+# Errors relative to an output's range. One probe may be far worse than the others, since a softmax
+# of large logits amplifies rounding.
+_TYPICAL_ERROR, _WORST_ERROR = 1e-3, 2e-2
+_TYPICAL_ROUNDING = 0.2
 
 
 def model_name(job: Job) -> str:
@@ -81,22 +71,27 @@ def check_conversion(
 ) -> None:
     """Compare the two models on seeded inputs, and note the result in the report.
 
-    `rounds` is for quantized graphs, whose layers round differently in each runtime.
+    `rounds` is for quantized graphs, whose layers round differently in each runtime. On noise that
+    alone can change an answer, so a difference is a warning, and the accuracy check decides.
     """
-    tolerance = _ROUNDED if rounds else _FLOAT
-    rows = list(probes(signature, tolerance.probes))
+    rows = list(probes(signature, 9 if rounds else 3))
     expected = [source(row) for row in rows]
     refuse_undefined(expected)
     errors = [worst_output(want, converted(row)) for want, row in zip(expected, rows, strict=True)]
-    worst, name = max(errors)
-    typical = median(error for error, _ in errors)
-    if typical > tolerance.median or worst > tolerance.worst:
+    (worst, name), typical = max(errors), median(error for error, _ in errors)
+    close = rounds or (typical <= _TYPICAL_ERROR and worst <= _WORST_ERROR)
+    if worst == np.inf or not close:
         how = "in shape, or is not finite" if worst == np.inf else f"by {worst:.2%} of its range"
         raise ToolError(
             f"{label} changed the model: output '{name}' differs {how}",
             "If the model draws random numbers, export it for inference. Otherwise the converter "
             "is at fault: give the model in the target's own format, .tflite or ONNX.",
             key="model",
+        )
+    if typical > _TYPICAL_ROUNDING:
+        job.warn(
+            f"After {label}, outputs for noise typically differ by {typical:.0%} of their range. "
+            "Gate accuracy_drop on an evaluation set."
         )
     job.details.facts[f"Check of {label}"] = (
         f"outputs within {worst:.1e} of their range (median {typical:.1e}), "

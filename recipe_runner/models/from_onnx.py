@@ -22,6 +22,7 @@ from recipe_runner.models.checks import (
 )
 from recipe_runner.models.formats import FETCH_AGAIN
 from recipe_runner.models.inference import require_static, write_outputs
+from recipe_runner.models.onnx_symmetric import make_symmetric
 from recipe_runner.models.settings import Converted, HostRun, SourceSettings
 from recipe_runner.models.shapes import OpenShape, fix_shapes, pick_outputs
 
@@ -38,6 +39,14 @@ def to_onnx(job: Job) -> Converted:
     return finish(job, model, _runner(model))
 
 
+def to_symmetric(job: Job) -> Converted:
+    model = onnx.load(job.inputs["model"], "protobuf")
+    source = _runner(model)
+    if make_symmetric(model):
+        job.warn("TensorRT has no zero points, so the model's int8 ranges are made symmetric.")
+    return finish(job, model, source, "the change to symmetric int8", rounds=True)
+
+
 def run_source(job: Job) -> HostRun:
     return write_outputs(job, _runner(_load(job)), "ONNX Runtime")
 
@@ -50,6 +59,7 @@ def finish(
     job: Job,
     model: onnx.ModelProto,
     source: Callable[[Row], Row],
+    label: str = "the conversion to static ONNX",
     *,
     rounds: bool = False,
 ) -> Converted:
@@ -64,9 +74,7 @@ def finish(
     for output in model.graph.output:
         _set_shape(output, first[output.name].shape)
     signature = signature_of(model)
-    check_conversion(
-        job, signature, source, converted, "the conversion to static ONNX", rounds=rounds
-    )
+    check_conversion(job, signature, source, converted, label, rounds=rounds)
     (job.out / "model.onnx").write_bytes(model.SerializeToString(deterministic=True))
     return Converted(signature=signature, precision=precision_of(model))
 

@@ -48,7 +48,12 @@ def check(recipe: Recipe) -> None:
 
 def convert(run: Run, format: GraphFormat) -> Model:
     """The source model with static shapes, under its own names and in its own layouts."""
-    return _convert(run, locate(run), format, signed=run.target.backend == "cortex_m")
+    model = _convert(run, locate(run), format, signed=run.target.backend == "cortex_m")
+    if run.target.backend == "tensorrt" and model.precision == "int8":
+        entry = f"{_PACKAGE}.from_onnx:to_symmetric"
+        step = Step("convert", "make int8 symmetric", entry, "core", {"model": model.file})
+        return _converted(run, step, format)
+    return model
 
 
 def as_it_is(run: Run) -> Model:

@@ -2,7 +2,7 @@
 
 import onnx
 
-from recipe_runner.backends.tensorrt.rules import unsupported
+from recipe_runner.backends.tensorrt.rules import check_graph, unsupported
 from recipe_runner.graphs.onnx import count
 from recipe_runner.graphs.onnx.index import GraphIndex
 from recipe_runner.job import Job
@@ -32,7 +32,9 @@ def describe(job: Job) -> Description:
 
 def fit_tensorrt(job: Job) -> Fit:
     version = job.settings(TensorRtRelease).version
-    index = GraphIndex(onnx.load(job.inputs["model"]))
+    model = onnx.load(job.inputs["model"])
+    index = GraphIndex(model)
+    check_graph(model, index, version)
     nodes = [(n, count.node_macs(n, index)) for n in index.nodes if not index.is_constant(n)]
     left = [(node.op_type, macs) for node, macs in nodes if unsupported(node, index, version)]
     total = sum(macs for _, macs in nodes)

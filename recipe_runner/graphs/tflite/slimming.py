@@ -24,6 +24,7 @@ from recipe_runner.graphs.tflite.passes.reshapes import drop_no_ops
 from recipe_runner.graphs.tflite.passes.transposes import cancel_transposes
 from recipe_runner.graphs.tflite.proof import Answers, litert, verdict
 from recipe_runner.graphs.tflite.runner import CannotRun, MakeRunner, TfliteMicro
+from recipe_runner.graphs.tflite.static import settle_shapes
 from recipe_runner.graphs.tflite.steps import SlimSettings
 from recipe_runner.job import Job
 from recipe_runner.recipe.sections.slim import PassName
@@ -76,6 +77,9 @@ class Slimmer:
     def run(self, skip: Collection[PassName] = ()) -> None:
         passes = [each for each in _passes(self._micro) if each.name not in skip]
         try:
+            if any(-1 in (tensor.shape_signature or ()) for tensor in self.graph.inputs):
+                self.graph = copy_graph(self.graph)
+                settle_shapes(self.graph, [tensor.shape for tensor in self.graph.inputs])
             for _ in range(_MOST_ROUNDS):
                 kept = [each for each in list(passes) if self._attempt(each, passes)]
                 if not kept:

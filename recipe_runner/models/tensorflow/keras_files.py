@@ -104,6 +104,7 @@ def _prepare_for_inference(keras: Any, layer: Any) -> None:
             layer.dtype_policy = "float32"
     if isinstance(layer, keras.layers.RNN):
         looping = layer.call
+        layer._could_use_gpu_kernel = False  # or Keras 2 ignores `unroll`
 
         def call(*arguments: Any, **options: Any) -> Any:
             # Microcontrollers and NPUs run no loops. The length is known only now.

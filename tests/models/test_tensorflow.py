@@ -1,0 +1,193 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.onnx.runner import OnnxRunner
+from recipe_runner.graphs.tflite import flatbuffer
+from recipe_runner.graphs.tflite.runner import LiteRT
+from tests.support import needs
+from tests.support.converters import convert, shapes
+
+pytestmark = pytest.mark.xdist_group("tensorflow")
+
+
+@pytest.fixture(scope="module")
+def reader():
+    from recipe_runner.models import from_tensorflow
+
+    return from_tensorflow
+
+
+@pytest.fixture(scope="module")
+def tf(reader):
+    return reader.tf
+
+
+@pytest.fixture(scope="module", params=["keras", "tf_keras"])
+def keras(request, reader):
+    return __import__(request.param)
+
+
+def two_by_two(keras):
+    """Its inputs have one shape, and neither they nor its outputs are in alphabetical order."""
+    left, right = keras.Input((4,), name="z_left"), keras.Input((4,), name="a_right")
+    hidden = keras.layers.Dense(3, name="hidden")(keras.layers.Subtract()([left, right]))
+    outputs = [keras.layers.Softmax(name="scores")(hidden), keras.layers.Dense(3, name="box")(left)]
+    return keras.Model([left, right], outputs)
+
+
+def operators(job):
+    return {node.op for node in flatbuffer.read(job.out / "model.tflite").nodes}
+
+
+@pytest.mark.parametrize(("suffix", "format"), [("keras", "tflite"), ("h5", "onnx")])
+def test_keras_keeps_its_names_and_its_order(reader, keras, tmp_path, suffix, format):
+    model = two_by_two(keras)
+    model.save(tmp_path / f"net.{suffix}")
+    path = (tmp_path / f"net.{suffix}").rename(tmp_path / "download")
+    result, job = convert(getattr(reader, f"to_{format}"), path, tmp_path / "out")
+    assert [name for name, _ in shapes(result)] == ["z_left", "a_right", "scores", "box"]
+    file = job.out / f"model.{format}"
+    runner = LiteRT(file.read_bytes()) if format == "tflite" else OnnxRunner(file)
+    left, right = np.float32([[[1, 2, 3, 4]], [[0, -1, 2, 0]]])
+    outputs = runner.run({"a_right": right, "z_left": left})
+    for name, expected in zip(("scores", "box"), model([left, right]), strict=True):
+        np.testing.assert_allclose(outputs[name], expected, atol=1e-5)
+
+
+def test_outputs_names_a_layer(reader, keras, tmp_path):
+    two_by_two(keras).save(tmp_path / "net.keras")
+    result, job = convert(reader.to_tflite, tmp_path / "net.keras", tmp_path, outputs=("hidden",))
+    assert shapes(result)[2:] == [("hidden", (1, 3))]
+    assert "SOFTMAX" not in operators(job)
+
+
+def test_a_recurrent_mixed_precision_model_becomes_a_plain_graph(reader, keras, tmp_path):
+    layers = keras.layers
+    model = keras.Sequential(
+        [
+            keras.Input((None, 3), batch_size=8, name="frames"),
+            layers.Conv1D(4, 2, dtype="mixed_float16"),
+            layers.Bidirectional(layers.GRU(2, return_sequences=True)),
+            layers.LSTM(2, name="last"),
+        ]
+    )
+    model.save(path := tmp_path / "net.keras")
+    result, job = convert(reader.to_tflite, path, tmp_path, inputs={"frames": (1, 3, 3)})
+    assert shapes(result) == [("frames", (1, 3, 3)), ("last", (1, 2))]
+    assert not operators(job) & {"WHILE", "CAST"}
+
+
+def test_a_lambda_needs_the_opt_in(reader, keras, tmp_path):
+    double = keras.layers.Lambda(lambda x: x * 2, output_shape=(2,), name="double")
+    keras.Sequential([keras.Input((2,)), double]).save(path := tmp_path / "net.h5")
+    with pytest.raises(InputError, match="Lambda layer 'double'") as caught:
+        convert(reader.to_tflite, path, tmp_path)
+    assert "allow_lambda" in caught.value.hint
+    assert operators(convert(reader.to_tflite, path, tmp_path, allow_lambda=True)[1]) == {"MUL"}
+
+
+def test_custom_layers_bare_weights_and_nan_are_refused(reader, keras, tmp_path):
+    class Mine(keras.layers.ReLU):
+        pass
+
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, name="fc"), Mine()])
+    model.save(tmp_path / "custom.keras")
+    model.save_weights(tmp_path / "net.weights.h5")
+    model.layers[0].set_weights([np.full((2, 2), np.nan), np.zeros(2)])
+    keras.Model(model.inputs, model.layers[0].output).save(tmp_path / "nan.h5")
+    (tmp_path / "cut.h5").write_bytes((tmp_path / "nan.h5").read_bytes()[:900])
+    causes = {"custom.keras": "Mine", "net.weights.h5": "weights alone", "nan.h5": "fc.* hold NaN"}
+    for name, cause in (causes | {"cut.h5": r"cannot load cut\.h5"}).items():
+        with pytest.raises(InputError, match=cause):
+            convert(reader.to_tflite, tmp_path / name, tmp_path)
+
+
+def test_a_new_saved_model_converts_from_a_folder_or_an_archive(reader, tmp_path):
+    import keras
+
+    two_by_two(keras).export(folder := tmp_path / "saved", verbose=False)
+    result, _ = convert(reader.to_tflite, folder, tmp_path / "a")
+    assert [name for name, _ in shapes(result)] == ["a_right", "z_left", "output_0", "output_1"]
+    archive = shutil.make_archive(tmp_path / "saved", "gztar", tmp_path, "saved")
+    cut, _ = convert(reader.to_onnx, tmp_path / archive, tmp_path / "b", outputs=("output_1",))
+    assert shapes(cut)[2:] == [("output_1", (1, 3))]
+
+
+def test_a_tensorflow_1_saved_model_is_cut_at_an_inner_tensor(reader, tf, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, (None, 3))
+        logits = tf.matmul(x, v1.get_variable("w", (3, 2), use_resource=False), name="logits")
+        session.run(v1.global_variables_initializer())
+        ends = {"features": x}, {"scores": tf.nn.softmax(logits)}
+        v1.saved_model.simple_save(session, str(tmp_path / "saved"), *ends)
+    result, job = convert(reader.to_tflite, tmp_path / "saved", tmp_path, outputs=("logits:0",))
+    assert shapes(result) == [("features", (1, 3)), ("logits:0", (1, 2))]
+    assert operators(job) == {"FULLY_CONNECTED"}
+
+
+def test_a_streaming_saved_model_keeps_its_state(reader, tf, tmp_path):
+    module = tf.Module()
+    module.total = tf.Variable([[1.0, 2.0]])
+
+    @tf.function(input_signature=[tf.TensorSpec((1, 2), name="x")], autograph=False)
+    def step(x):
+        module.total.assign(module.total + x)
+        return {"total": module.total * 1.0}
+
+    tf.saved_model.save(module, saved := tmp_path / "saved", {"step": step, "again": step})
+    with pytest.raises(InputError, match="no signature 'serving_default'"):
+        convert(reader.to_tflite, saved, tmp_path)
+    convert(reader.to_tflite, saved, tmp_path, signature="step")
+    runner, ones = LiteRT((tmp_path / "model.tflite").read_bytes()), [np.ones((1, 2), np.float32)]
+    assert [runner.invoke(ones)[0].tolist() for _ in range(2)] == [[[2, 3]], [[3, 4]]]
+    with pytest.raises(InputError, match="keeps state"):
+        convert(reader.to_onnx, saved, tmp_path, signature="step")
+
+
+def test_a_trained_keras_2_saved_model_keeps_its_lstm_whole(reader, tmp_path):
+    import tf_keras
+
+    model = tf_keras.Sequential([tf_keras.Input((4, 2)), tf_keras.layers.LSTM(3)])
+    model.compile(tf_keras.optimizers.legacy.Adam(), "mse")
+    model.optimizer._create_all_weights(model.trainable_variables)
+    model.save(tmp_path / "saved")
+    _, job = convert(reader.to_tflite, tmp_path / "saved", tmp_path)
+    assert "UNIDIRECTIONAL_SEQUENCE_LSTM" in operators(job)
+
+
+def test_an_operator_that_tflite_lacks_is_named(reader, tf, tmp_path):
+    function = tf.function(lambda x: tf.linalg.det(x + 1), [tf.TensorSpec((2, 2))], autograph=False)
+    tf.saved_model.save(tf.Module(), tmp_path / "saved", function)
+    with pytest.raises(InputError, match="TFLite has no operator for MatrixDeterminant"):
+        convert(reader.to_tflite, tmp_path / "saved", tmp_path)
+
+
+@pytest.mark.parametrize("path", ["kws_dscnn/kws_ref_model", "vww_mobilenet/vww_96.h5"])
+def test_old_files_that_keras_3_refuses_convert(reader, tmp_path, path):
+    result, job = convert(reader.to_tflite, needs.data(path), tmp_path)
+    assert [name for name, _ in shapes(result)] == ["input_1", "dense"]
+    assert "DEPTHWISE_CONV_2D" in operators(job)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [
+        ("tum_magic_wand", "fp32"),
+        ("tflm_trained_lstm", "fp32"),
+        ("dtln_1_dynamic_range", "fp32"),
+        ("arm_kws_ds_cnn_s_int8", "int8"),
+        ("tflm_micro_speech_quantized", "int8"),
+    ],
+)
+def test_tflite_reaches_onnx_with_float_edges(reader, tmp_path, name, precision):
+    from recipe_runner.models import from_tflite, tflite_to_onnx
+
+    path = needs.data("zoo", f"{name}.tflite")
+    result, job = convert(tflite_to_onnx.to_onnx, path, tmp_path)
+    assert shapes(result) == shapes(convert(from_tflite.to_tflite, path, tmp_path)[0])
+    assert (result.precision, result.signature.inputs[0].dtype) == (precision, "float32")
+    assert "Check of the conversion to static ONNX" in job.details.facts

@@ -1,0 +1,276 @@
+"""Each pass does its work where it is exact, and declines where it is not."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+from recipe_runner.graphs.tflite import counting, flatbuffer, slimming
+from recipe_runner.graphs.tflite.graph import Node, Quantization
+from recipe_runner.graphs.tflite.slimming import Slimmer
+from recipe_runner.graphs.tflite.steps import SlimSettings
+from tests.support.c_runners import assert_same, run_tflite_micro
+from tests.support.engines import call
+from tests.support.tflite_builder import ModelBuilder, random_samples
+
+both_types = pytest.mark.parametrize("dtype", ["int8", "float32"])
+TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+def slimmed(builder, outputs=None):
+    """The slimmed graph, read back from its file and compared on inputs that slim never saw."""
+    graph = builder.graph(outputs)
+    samples = random_samples(graph, 4, seed=99)
+    expected = run_tflite_micro(graph, samples)
+    slimmer = Slimmer(graph, micro=True)
+    slimmer.run()
+    assert slimmer.warnings == []
+    result = flatbuffer.loads(flatbuffer.dumps(slimmer.graph))
+    assert_same(result, run_tflite_micro(result, samples), expected)
+    assert [t.name for t in result.outputs] == [t.name for t in graph.outputs]
+    return result
+
+
+def ops(graph):
+    return [node.op for node in graph.nodes]
+
+
+def transpose(b, x, order):
+    return b.op("TRANSPOSE", [x, b.constant(order)], [x.shape[axis] for axis in order])
+
+
+@both_types
+@pytest.mark.parametrize(
+    ("size", "stride", "rows", "folds"),
+    [
+        (8, 1, (1, 1), True),
+        (8, 2, (0, 1), True),
+        (9, 2, (1, 1), True),
+        (8, 2, (1, 1), False),  # SAME would start a pixel later
+        (8, 1, (2, 2), False),
+    ],
+)
+def test_a_pad_folds_only_where_same_padding_equals_it(dtype, size, stride, rows, folds):
+    b = ModelBuilder()
+    padded = b.pad(b.input((1, size, size, 3), dtype), [(0, 0), rows, rows, (0, 0)])
+    b.conv(padded, 4, stride=(stride, stride), padding="VALID")
+    b.depthwise(padded, stride=(stride, stride), padding="VALID")
+    assert ("PAD" not in ops(slimmed(b))) == folds
+
+
+@both_types
+@pytest.mark.parametrize(
+    ("pool", "activation", "folds"),
+    [
+        ("MAX_POOL_2D", "RELU", True),
+        ("MAX_POOL_2D", "NONE", False),
+        ("AVERAGE_POOL_2D", "RELU", False),
+    ],
+)
+def test_a_pad_folds_into_a_pool_only_if_it_cannot_count(dtype, pool, activation, folds):
+    b = ModelBuilder()
+    x = b.conv(b.input((1, 6, 6, 2), dtype), 3, activation=activation)
+    x.quantization = x.quantization and Quantization.per_tensor(x.scale, 5)
+    b.pool(pool, b.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), padding="VALID")
+    assert ("PAD" not in ops(slimmed(b))) == folds
+
+
+@both_types
+def test_activations_fold_unless_another_node_reads_the_layer(dtype):
+    b = ModelBuilder()
+    x = b.input((1, 5, 5, 3), dtype)
+    private, shared = b.conv(x, 4), b.conv(x, 4)
+    outputs = [b.op("RELU", [private]), b.op("RELU", [shared]), shared]
+    assert ops(slimmed(b, outputs)) == ["CONV_2D", "CONV_2D", "RELU"]
+
+
+def test_a_relu_that_rescales_stays():
+    b = ModelBuilder()
+    x = b.conv(b.input((1, 5, 5, 3)), 4)
+    b.op("RELU", [x], quantization=Quantization.per_tensor(x.scale / 2, -128))
+    assert ops(slimmed(b)) == ["CONV_2D", "RELU"]
+
+
+@both_types
+def test_dead_nodes_and_idle_reshapes_go(dtype):
+    b = ModelBuilder()
+    x = b.dense(b.input((1, 12), dtype), 6)
+    b.dense(x, 5)
+    output = b.reshape(b.reshape(b.reshape(x, (2, 3)), (3, 2)), (1, 6))
+    assert ops(slimmed(b, [output])) == ["FULLY_CONNECTED"]
+
+
+def test_a_graph_that_only_copies_keeps_its_node():
+    b = ModelBuilder()
+    b.reshape(b.input((1, 4)), (1, 4))
+    assert ops(slimmed(b)) == ["RESHAPE"]
+
+
+@both_types
+def test_what_no_input_reaches_is_computed_now(dtype):
+    b = ModelBuilder()
+    x = b.input((1, 6), dtype)
+    shape = b.op("SHAPE", [x], (2,), schema.ShapeOptionsT(schema.TensorType.INT32), dtype="int32")
+    b.binary("ADD", b.op("RESHAPE", [x, shape]), b.dense(b.random_constant((1, 9), dtype), 6))
+    assert ops(slimmed(b)) == ["ADD"]
+
+
+@pytest.mark.parametrize(("micro", "expected"), [(True, 0), (False, 1)])
+def test_fp16_weights_are_unpacked_only_for_a_microcontroller(micro, expected):
+    b = ModelBuilder()
+    weights = b.op("DEQUANTIZE", [b.random_constant((1, 8), "float16")], dtype="float32")
+    b.binary("MUL", b.input((1, 8), "float32"), weights)
+    slimmer = Slimmer(b.graph(), micro)
+    slimmer.run()
+    assert ops(slimmer.graph).count("DEQUANTIZE") == expected
+
+
+@both_types
+def test_transposes_cancel_through_elementwise_nodes_pads_and_joins(dtype):
+    b = ModelBuilder()
+    x = transpose(b, b.conv(b.input((1, 4, 5, 2), dtype), 3), TO_FIRST)
+    y = b.binary("MUL", x, b.random_constant((3, 1, 1), dtype))
+    y = b.pad(b.binary("ADD", x, y), [(0, 0), (0, 2), (1, 0), (0, 0)])
+    y = b.op("CONCATENATION", [y, y], (1, 10, 5, 5), schema.ConcatenationOptionsT(1))
+    b.conv(transpose(b, y, TO_LAST), 2)
+    assert "TRANSPOSE" not in ops(slimmed(b))
+
+
+@both_types
+def test_a_transpose_goes_into_a_mean_or_the_weights_of_a_dense_layer(dtype):
+    b = ModelBuilder()
+    x = b.input((1, 4, 5, 3), dtype)
+    b.dense(b.reshape(transpose(b, x, TO_FIRST), (1, 60)), 4)
+    b.reduce("MEAN", transpose(b, x, TO_FIRST), [2, 3])
+    assert ops(slimmed(b)) == ["RESHAPE", "FULLY_CONNECTED", "MEAN"]
+
+
+@both_types
+def test_equal_weights_and_equal_nodes_merge(dtype):
+    b = ModelBuilder()
+    first = b.dense(b.input((1, 8), dtype), 8)
+    layer = b.nodes[0]
+    twin = replace(first, name="twin")
+    b.node(layer.op, [layer.input(0), *map(replace, layer.inputs[1:])], [twin], layer.options)
+    b.binary("MUL", first, twin)
+    assert ops(slimmed(b)) == ["FULLY_CONNECTED", "MUL"]
+
+
+def silence(b, filters, bias=None):
+    """Zero some filters of the last layer."""
+    layer = b.nodes[-1]
+    weights = layer.input(1).data.copy()
+    weights[filters] = 0
+    layer.input(1).data = weights
+    if bias is not None:
+        layer.input(2).data[filters] = bias
+
+
+@both_types
+def test_constant_channels_move_into_the_next_bias(dtype):
+    b = ModelBuilder()
+    x = b.conv(b.input((1, 6, 6, 3), dtype), 8)
+    silence(b, [1, 4, 5])
+    x = b.pool("MAX_POOL_2D", b.depthwise(x, padding="VALID"), stride=(2, 2))
+    b.dense(b.reshape(x, (1, 32)), 3, bias=False)
+    assert [node.output.shape[-1] for node in slimmed(b).nodes] == [5, 5, 5, 20, 3]
+
+
+@both_types
+@pytest.mark.parametrize(("bias", "left"), [(0, 4), (20_000, 6)])
+def test_a_constant_channel_stays_where_padding_would_tell(dtype, bias, left):
+    b = ModelBuilder()
+    x = b.conv(b.input((1, 6, 6, 3), dtype), 6)
+    x.quantization = x.quantization and Quantization.per_tensor(x.scale, -100)
+    silence(b, [0, 3], bias if dtype == "int8" else bias / 10_000)
+    b.conv(x, 2, padding="SAME")
+    assert slimmed(b).nodes[0].output.shape[-1] == left
+
+
+def test_a_filter_that_can_never_pass_its_relu_goes():
+    b = ModelBuilder()
+    x = b.dense(b.input((1, 8)), 6, activation="RELU")
+    b.nodes[-1].input(2).data[2] = -(8 * 255 * 127 + 100)
+    b.dense(x, 3)
+    assert slimmed(b).nodes[0].output.shape == (1, 5)
+
+
+@both_types
+def test_unused_channels_go_through_a_residual_block_but_never_from_an_output(dtype):
+    b = ModelBuilder()
+    x = b.input((1, 4, 4, 3), dtype)
+    joined = b.binary("ADD", b.conv(x, 6), b.conv(x, 6))
+    last = b.conv(joined, 4)
+    b.nodes[-1].input(1).data[..., [0, 2]] = 0
+    silence(b, [1])
+    assert [n.output.shape[-1] for n in slimmed(b).nodes] == [4, 4, 4, 4]
+    assert [n.output.shape[-1] for n in slimmed(b, [joined, last]).nodes] == [6, 6, 6, 4]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_networks_with_dead_channels_stay_the_same(seed):
+    b = ModelBuilder(seed)
+    x = b.input((1, 9, 9, 3), b.choice("int8", "int8", "int16", "float32"))
+    for _ in range(4):
+        window = {"padding": b.choice("SAME", "VALID"), "activation": b.choice("NONE", "RELU")}
+        x = b.conv(x, 7, b.choice((1, 1), (2, 2)), per_channel=b.choice(True, False), **window)
+        silence(b, b.rng.random(7) < 0.4)
+        b.nodes[-1].input(1).data[..., b.integer(0, 2)] = 0
+        x = b.choice(
+            lambda x: b.depthwise(x, (2, 2)),
+            lambda x: b.pad(x, [(0, 0), (1, 0), (0, 1), (0, 0)]),
+            lambda x: b.binary("MUL", x, b.random_constant(b.choice((7,), x.shape), x.dtype)),
+            lambda x: b.binary("ADD", x, b.conv(x, 7, (1, 1))),
+            lambda x: b.pool("AVERAGE_POOL_2D", x),
+        )(x)
+    b.dense(b.reduce("MEAN", x, [1, 2]), 5)
+    before = counting.total_macs(b.graph())
+    assert counting.total_macs(slimmed(b)) < before
+
+
+def test_a_pass_that_changes_only_the_logits_is_caught_and_left_out(monkeypatch):
+    b = ModelBuilder()
+    logits = b.dense(b.input((1, 8), "float32"), 4)
+    b.nodes[0].input(2).data[0] = 200  # the softmax saturates
+    b.softmax(logits)
+
+    def spoil(graph):
+        bias = graph.nodes[0].input(2)
+        bias.data = bias.data + np.float32([0, 1, 0, 0])
+        return True
+
+    monkeypatch.setattr(slimming, "fold_pads", spoil)
+    slimmer = Slimmer(b.graph(), micro=True)
+    slimmer.run()
+    assert slimmer.warnings == ["The pass 'pads' changed the outputs, so it is left out."]
+    assert slimmer.graph.nodes[0].input(2).data[1] == b.nodes[0].input(2).data[1]
+
+
+def test_a_graph_that_nothing_can_run_is_left_alone():
+    b = ModelBuilder()
+    x = b.reshape(b.input((1, 4)), (1, 4))
+    b.nodes.append(Node("CUSTOM", [x], [b.tensor((1, 4))], custom_code="Mine"))
+    slimmer = Slimmer(b.graph(), micro=True)
+    slimmer.run()
+    assert ops(slimmer.graph) == ["RESHAPE", "CUSTOM"]
+    assert "not slimmed" in slimmer.warnings[0]
+
+
+def nodes_times_ten(graph):
+    return 10 * len(graph.nodes)
+
+
+def test_the_report_has_what_each_pass_saved_and_skip_leaves_one_out(tmp_path):
+    b = ModelBuilder()
+    padded = b.pad(b.input((1, 8, 8, 4)), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    b.op("RELU", [b.conv(padded, 2, padding="VALID")])
+    flatbuffer.write(b.graph(), model := tmp_path / "in.tflite")
+    estimate = f"{__name__}:nodes_times_ten"
+    settings = SlimSettings(oracle="tflite-micro", cycles=estimate, skip=("activations",))
+    _, job = call(slimming.slim, tmp_path / "out", settings, model=model)
+    (saving,) = job.details.savings
+    assert (saving.ops, saving.flash, saving.cycles) == (1, 32, 10)
+    assert saving.ram == (256 + 400) - (256 + 128)
+    assert "bit for bit in TFLite Micro" in saving.check
+    assert ops(flatbuffer.read(job.out / "model.tflite")) == ["CONV_2D", "RELU"]
