@@ -5,6 +5,7 @@ NAME.in is a pip requirements file. Comments of the form `# key: a, b` say what 
     python     the version that it runs on, 3.11 by default
     conda      packages that come from conda-forge, and with them the interpreter
     exclude    requirements of its packages that are left out
+    trim       folders that no step reads, below site-packages or else the toolchain's root
 
 `nox -s lock` resolves it to locks/NAME.txt and, with conda packages, locks/NAME.conda.txt.
 """
@@ -84,10 +85,14 @@ class Toolchain:
 
     @cached_property
     def digest(self) -> str:
-        """Covers the version of Python and every pin and hash, but no comment."""
+        """Covers the version of Python, what is trimmed, and every pin and hash."""
         locks = [self.lock, self.conda_lock] if self.needs_conda else [self.lock]
         text = "".join(lock.read_text("utf-8") for lock in locks)
-        words = [self.python, *re.sub(r"#.*|\\$", "", text, flags=re.MULTILINE).split()]
+        words = [
+            self.python,
+            *self.directive("trim"),
+            *re.sub(r"#.*|\\$", "", text, flags=re.MULTILINE).split(),
+        ]
         return hashlib.sha256(" ".join(words).encode()).hexdigest()
 
     def packages(self) -> list[Package]:

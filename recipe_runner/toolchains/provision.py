@@ -58,6 +58,13 @@ def _install_conda(toolchain: Toolchain, prefix: Path) -> None:
         raise ToolError(f"conda-forge's packages could not be installed: {error}") from error
 
 
+def _trim(toolchain: Toolchain, prefix: Path) -> None:
+    """Headers and test data are most of the files, and so most of the time that an image takes."""
+    packages = prefix / "lib" / f"python{toolchain.python}" / "site-packages"
+    for name in toolchain.directive("trim"):
+        shutil.rmtree(packages / name if (packages / name).exists() else prefix / name)
+
+
 def uninstall(prefix: Path) -> None:
     (prefix / COMPLETE).unlink(missing_ok=True)
     shutil.rmtree(prefix, ignore_errors=True)
@@ -77,6 +84,7 @@ def provision(toolchain: Toolchain, prefix: Path) -> None:
         *("--index-strategy", "unsafe-first-match"),  # As pip does. The hashes make it safe.
         *(["--no-index"] if site.no_index else []),
     )
+    _trim(toolchain, prefix)
     (prefix / COMPLETE).write_text(toolchain.digest)
 
 

@@ -1,14 +1,16 @@
 """Reaches the Docker engine, and turns its failures into errors that say what to do."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import docker
 from docker.errors import APIError, DockerException
 from urllib3.exceptions import HTTPError
 
 from recipe_runner.errors import ToolError
+from recipe_runner.locks import POLL_SECONDS
 
 ANSWER_SECONDS = 3
 WORKING_SECONDS = 600
@@ -47,3 +49,30 @@ def trying_to(aim: str) -> Iterator[None]:
         raise ToolError(
             f"Docker could not {aim}: {explain(error)}", "Run `recipe-runner doctor`."
         ) from error
+
+
+def remove_container(api: docker.APIClient, container: str) -> None:
+    """Returns once it is gone, whether at this request or by the engine's own."""
+    with suppress(*ENGINE_ERRORS):
+        api.remove_container(container, force=True)
+        return
+    with suppress(*ENGINE_ERRORS):
+        api.wait(container, timeout=30, condition="removed")
+
+
+@contextmanager
+def at_end_or_stop(stop: threading.Event, action: Callable[[], None]) -> Iterator[None]:
+    """Act when the block ends, and at once on `stop`, to wake a block that waits for the engine."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(POLL_SECONDS):
+            if stop.is_set():
+                action()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        action()

@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from docker.types import LogConfig, Mount
@@ -14,7 +14,12 @@ from docker.utils.socket import frames_iter
 
 from recipe_runner.engine.cache import remove
 from recipe_runner.engine.containers import mounts
-from recipe_runner.engine.containers.client import ENGINE_ERRORS, connect, trying_to
+from recipe_runner.engine.containers.client import (
+    at_end_or_stop,
+    connect,
+    remove_container,
+    trying_to,
+)
 from recipe_runner.engine.containers.images import Images
 from recipe_runner.engine.executor import Ending, Order, sealed_environment, worker_arguments
 from recipe_runner.engine.listener import Listener, Task
@@ -27,7 +32,7 @@ from recipe_runner.toolchains.catalog import find_toolchain
 LABEL = "recipe-runner.work"
 PYTHON = "/opt/toolchain/bin/python"
 PATH = "/opt/toolchain/bin:/usr/local/bin:/usr/bin:/bin"
-POLL_SECONDS = 0.1
+STREAMS = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
 ABANDONED_SECONDS = 60
 
 
@@ -91,21 +96,15 @@ class DockerExecutor:
         limits: Limits,
         feed: Callable[[bytes], None],
     ) -> None:
-        ended = threading.Event()
         with trying_to("run a container"):
             container = self._create(image, arguments, work, inputs, limits)
-            try:
-                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-                with closing(self._api.attach_socket(container, streams)) as connection:
-                    self._api.start(container)
-                    threading.Thread(
-                        target=self._watch, args=(container, ended), daemon=True
-                    ).start()
-                    for _, data in frames_iter(connection, tty=False):
-                        feed(data)
-            finally:
-                ended.set()
-                self._remove(container)
+            with (
+                at_end_or_stop(self._stop, lambda: remove_container(self._api, container)),
+                closing(self._api.attach_socket(container, STREAMS)) as connection,
+            ):
+                self._api.start(container)
+                for _, data in frames_iter(connection, tty=False):
+                    feed(data)
 
     def _create(
         self, image: str, arguments: list[str], work: Path, inputs: list[Mount], limits: Limits
@@ -137,25 +136,11 @@ class DockerExecutor:
         )
         return str(created["Id"])
 
-    def _watch(self, container: str, ended: threading.Event) -> None:
-        while not ended.wait(POLL_SECONDS):
-            if self._stop.is_set():
-                self._remove(container)
-                return
-
-    def _remove(self, container: str) -> None:
-        """Returns once it is gone, whether at this request or by the engine's own."""
-        with suppress(*ENGINE_ERRORS):
-            self._api.remove_container(container, force=True)
-            return
-        with suppress(*ENGINE_ERRORS):
-            self._api.wait(container, timeout=30, condition="removed")
-
     def _sweep(self) -> None:
         """A run that was killed between making a container and starting it leaves that behind."""
         for found in self._api.containers(all=True, filters={"label": LABEL, "status": "created"}):
             if time.time() - found["Created"] > ABANDONED_SECONDS:
-                self._remove(found["Id"])
+                remove_container(self._api, found["Id"])
 
 
 def _status(work: Path) -> int:

@@ -15,7 +15,13 @@ from platformdirs import user_cache_path
 
 from recipe_runner.engine.containers import debian
 from recipe_runner.engine.containers.build_context import tag_of, write_context
-from recipe_runner.engine.containers.client import ENGINE_ERRORS, connect, trying_to
+from recipe_runner.engine.containers.client import (
+    ENGINE_ERRORS,
+    at_end_or_stop,
+    connect,
+    remove_container,
+    trying_to,
+)
 from recipe_runner.errors import ToolError
 from recipe_runner.locks import CancelledError, exclusive
 from recipe_runner.toolchains.catalog import Toolchain
@@ -36,6 +42,8 @@ class Images:
     def __init__(self, client: docker.DockerClient, stop: threading.Event, base: str = "") -> None:
         self._api, self._stop = client.api, stop
         self._named_base = base or os.environ.get("RECIPE_RUNNER_BASE_IMAGE", "")
+        self._instruction: str | None = None
+        """The container of the build's latest instruction."""
 
     def find(self, toolchain: Toolchain) -> str | None:
         """The id of the toolchain's image."""
@@ -90,7 +98,8 @@ class Images:
                     forcerm=True,
                     decode=True,
                 )
-                self._follow(events, toolchain, say)
+                with at_end_or_stop(self._stop, self._end_instruction):
+                    self._follow(events, toolchain, say)
             finally:
                 self._remove_scaffolding()
 
@@ -101,6 +110,8 @@ class Images:
                 raise CancelledError
             text = re.sub(r"\x1b\[[0-9;]*m", "", event.get("stream") or event.get("error") or "")
             for line in filter(str.strip, text.splitlines()):
+                if started := re.search(r"---> Running in (\w+)$", line):
+                    self._instruction = started[1]
                 tail.append(line)
                 say(line)
             if "error" in event:
@@ -108,6 +119,11 @@ class Images:
                     f"cannot build the {toolchain.name} image:" + "".join(f"\n  {x}" for x in tail),
                     "Check the network, the free disk, pip's settings and the base image.",
                 )
+
+    def _end_instruction(self) -> None:
+        """The engine would notice an interrupted build too late for its stages to be removed."""
+        if self._instruction:
+            remove_container(self._api, self._instruction)
 
     def _remove_scaffolding(self) -> None:
         """The stages that installed hold the site's settings, and a second copy of everything."""
