@@ -1,9 +1,11 @@
 """Groups of layers that are quantized, or kept in float, together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from recipe_runner.quantization.network import Layer, Network, Role, readers
+
+_TRIFLING_SHARE = 0.0005
 
 
 @dataclass(frozen=True)
@@ -45,13 +47,23 @@ def blocks_of(network: Network, integer: frozenset[str]) -> list[Block]:
 
 def output_arrangers(network: Network) -> list[Layer]:
     """The layers that only join, reshape or transpose finished results into the outputs."""
+    return _tail(network, lambda layer: layer.role is Role.MOVES)
+
+
+def post_processing(network: Network) -> list[Layer]:
+    """All that follows the last real work, such as the decoding of boxes."""
+    trifle = _TRIFLING_SHARE * sum(layer.macs for layer in network.layers)
+    return _tail(network, lambda layer: layer.macs <= trifle)
+
+
+def _tail(network: Network, belongs: Callable[[Layer], bool]) -> list[Layer]:
     read_by = readers(network.layers)
-    found: list[Layer] = []
+    found: dict[str, Layer] = {}
     for layer in reversed(network.layers):
-        later = [reader for name in layer.outputs for reader in read_by.get(name, [])]
-        if layer.role is Role.MOVES and all(reader in found for reader in later):
-            found.append(layer)
-    return found[::-1]
+        later = (reader for name in layer.outputs for reader in read_by.get(name, []))
+        if belongs(layer) and all(reader.name in found for reader in later):
+            found[layer.name] = layer
+    return list(reversed(found.values()))
 
 
 def merge_neighbours(blocks: Sequence[Block], most: int) -> list[Block]:

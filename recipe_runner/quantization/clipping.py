@@ -11,7 +11,7 @@ from recipe_runner.job import Job
 from recipe_runner.quantization import settings
 from recipe_runner.quantization.calibrator import load_network
 from recipe_runner.quantization.effort import affordable_rows
-from recipe_runner.quantization.network import EVERYTHING, Network, Range
+from recipe_runner.quantization.network import EVERYTHING, Network, Range, shortened
 from recipe_runner.quantization.ranges import useful_ranges
 from recipe_runner.quantization.settings import Request
 
@@ -42,7 +42,7 @@ class _Tally:
             return False
         lost = values - np.clip(values, *self.covered)
         harmed = bool(lost @ lost > _HARMFUL_LOSS * (values @ values))
-        self.clipped_values += np.count_nonzero(lost) / lost.size
+        self.clipped_values += int(np.count_nonzero(lost)) / lost.size
         self.clipped_samples += harmed
         return harmed
 
@@ -100,4 +100,4 @@ def _width(covered: Range) -> float:
 
 def _spans(tally: _Tally) -> str:
     covered, real = (f"{low:.3g} to {high:.3g}" for low, high in (tally.covered, tally.real))
-    return f"'{tally.name}' was calibrated for {covered}, and the evaluation set gives {real}"
+    return f"'{shortened(tally.name)}' was calibrated for {covered}, and real inputs give {real}"

@@ -8,7 +8,7 @@ from recipe_runner.job import Job
 from recipe_runner.quantization.blocks import output_arrangers
 from recipe_runner.quantization.calibrator import Calibrated
 from recipe_runner.quantization.faults import Fault, find_faults
-from recipe_runner.quantization.network import integer_share
+from recipe_runner.quantization.network import integer_share, shortened
 from recipe_runner.quantization.selection import also_in_float
 from recipe_runner.quantization.sensitivity import Cost, Prober
 from recipe_runner.quantization.settings import Request
@@ -38,7 +38,7 @@ def diagnose(job: Job, request: Request, calibrated: Calibrated, samples: Arrays
     faults = find_faults(calibrated, scheme) if calibrated.network.bits == 8 else []
     for kind in sorted({fault.kind for fault in faults}):
         worst = [fault for fault in faults if fault.kind == kind][:_MOST_LISTED]
-        job.details.facts[kind] = {fault.tensor: round(fault.ratio, 1) for fault in worst}
+        job.details.facts[kind] = {shortened(x.tensor): round(x.ratio, 1) for x in worst}
     if noise > _HARMFUL_NOISE and ranking:
         culprits = _culprits(ranking, noise)
         near = {t for c in culprits for x in c.block.layers for t in (*x.inputs, *x.outputs)}

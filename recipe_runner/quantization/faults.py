@@ -8,7 +8,7 @@ import numpy as np
 
 from recipe_runner.quantization.blocks import output_arrangers
 from recipe_runner.quantization.calibrator import Calibrated
-from recipe_runner.quantization.network import Role, Scheme
+from recipe_runner.quantization.network import Role, Scheme, shortened
 from recipe_runner.quantization.ranges import share_ranges
 
 # Ratios of ranges, which cost the narrower side 4, 2 and 3 of its 8 bits.
@@ -33,7 +33,7 @@ class Fault:
             "range is {1:.0f} times its own.",
             "outliers": "A few outliers stretch the range of '{0}' to {1:.0f} times what 99.9% of "
             "its values need.",
-        }[self.kind].format(self.tensor.split(";")[0], self.ratio)
+        }[self.kind].format(shortened(self.tensor), self.ratio)
 
 
 def find_faults(calibrated: Calibrated, scheme: Scheme) -> list[Fault]:

@@ -27,6 +27,11 @@ class Range(NamedTuple):
 EVERYTHING = Range(-inf, inf)
 
 
+def shortened(name: str) -> str:
+    """TensorFlow's converter names a fused layer after all its parts, with ";" between."""
+    return name.split(";", maxsplit=1)[0] or name
+
+
 class Role(Enum):
     WEIGHTED = auto()
     """A convolution, a matrix product or a recurrent layer."""
@@ -55,8 +60,7 @@ class Layer:
 
     @property
     def label(self) -> str:
-        """TensorFlow's converter names a fused layer after all its parts, with ";" between."""
-        return self.name.split(";")[0] or self.name
+        return shortened(self.name)
 
 
 @dataclass(frozen=True)

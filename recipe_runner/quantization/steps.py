@@ -88,7 +88,7 @@ def _quantize(run: Run, model: Model, calibration: Samples | None, to: _Destinat
     )
     if request.precision in _CALIBRATED:
         return _calibrate(run, model, calibration, request, to)
-    if request.precision == model.precision or to.family == "rknn":
+    if model.precision == ("fp32" if to.family == "rknn" else request.precision):
         converted = replace(model, precision=request.precision)
     else:
         title, entry = (
@@ -128,6 +128,7 @@ def _calibrate(
     inputs = {"model": model.file, "calibration": calibration.folder}
     if run.recipe.quantize.repair == "auto":
         # The search only chooses. The model is then made as for a recipe with that choice pinned.
+        _keep_evaluation_apart(run.recipe)
         tuning = data.start_tuning(run, model.signature)() if run.recipe.tuning else calibration
         goal = goal_of(run.recipe, to.costs, float_layers=to.float_layers)
         search = Step(
@@ -143,6 +144,19 @@ def _calibrate(
     return _run(run, model, step, request)
 
 
+def _keep_evaluation_apart(recipe: Recipe) -> None:
+    key = "tuning" if recipe.tuning else "calibration"
+    chosen_on, judge = recipe.tuning or recipe.calibration, recipe.evaluation
+    if chosen_on and judge and (chosen_on.path, chosen_on.split) == (judge.path, judge.split):
+        if chosen_on.annotations and chosen_on.annotations != judge.annotations:
+            return  # two lists of files in one folder
+        raise InputError(
+            "this is the evaluation set, which must not choose the repair that it then judges",
+            "Give 'tuning' a set of its own.",
+            key=key,
+        )
+
+
 def _run(run: Run, model: Model, step: Step, request: Request) -> Model:
     result = run.do(replace(step, settings=request))
     extras = result.folder / settings.EXTRAS
@@ -155,7 +169,7 @@ def _run(run: Run, model: Model, step: Step, request: Request) -> Model:
     )
 
 
-def start_clipping(run: Run, evaluation: Samples) -> Callable[[], object]:
+def start_clipping(run: Run, evaluation: Samples) -> Callable[[], None]:
     """Measure how much of the evaluation set lies beyond the calibrated ranges, if there are any.
 
     It only reports: the model is settled by now.
@@ -164,17 +178,18 @@ def start_clipping(run: Run, evaluation: Samples) -> Callable[[], object]:
     if not made:
         return lambda: None
     step, future = made[-1]
-    inputs = {"calibrated": future.result().folder / settings.CALIBRATED}
-    return run.start(
-        Step(
-            "accuracy",
-            "check the calibrated ranges",
-            f"{_PACKAGE}.clipping:measure",
-            "core",
-            inputs | {"samples": evaluation.folder},
-            settings=step.settings,
-        )
-    )
+    quantized = future.result()
+    inputs = {"calibrated": quantized.folder / settings.CALIBRATED, "samples": evaluation.folder}
+    title, entry = "check the calibrated ranges", f"{_PACKAGE}.clipping:measure"
+    wait = run.start(Step("accuracy", title, entry, "core", inputs, settings=step.settings))
+
+    def finish() -> None:
+        wait()
+        # A fault in the data comes first: it also makes sound layers look guilty.
+        of_layers = quantized.findings.details.diagnoses
+        run.findings.details.diagnoses.sort(key=of_layers.__contains__)
+
+    return finish
 
 
 def fallback_diagnosis(details: Details) -> list[Diagnosis]:

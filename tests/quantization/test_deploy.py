@@ -71,6 +71,13 @@ def test_the_search_never_sees_the_evaluation_set_and_its_lines_give_the_same_by
     assert pinned_model == model
 
 
+def test_a_repair_may_not_be_tuned_on_the_evaluation_set(recipe):
+    recipe.write_text(WITH_DATA + "tuning: evaluation.npy\nquantize: {repair: auto}\n")
+    with run_of(recipe, recipe.parent / "cache") as run, pytest.raises(InputError) as refusal:
+        pipeline.build_only(run)
+    assert refusal.value.key == "tuning"
+
+
 def test_a_repair_that_falls_short_fails_the_run_and_shows_its_best(recipe, product):
     limits = "quantize: {repair: auto, time_budget: 1 us}\ncalibration: calibration.npy\n"
     recipe.write_text(TINY + limits)

@@ -5,6 +5,7 @@ import pytest
 from recipe_runner.backends.tensorrt.rules import check_graph
 from recipe_runner.graphs.onnx.index import GraphIndex, signature_of
 from recipe_runner.quantization.onnx.fp16 import to_fp16
+from recipe_runner.quantization.onnx.fp32 import to_fp32
 from recipe_runner.quantization.onnx.slices import fold_slices
 from recipe_runner.quantization.onnx.worker import convert
 from recipe_runner.quantization.settings import VendorPlan
@@ -140,3 +141,26 @@ def test_a_vendor_gets_a_float_graph_with_ranges_and_names(tmp_path):
     assert plan.ranges["x"] == (-1, 1)
     assert plan.ranges["e"][0] == 0  # a ReLU follows
     assert 0 < bench.error(made.file) < 1e-3
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_reduced_model_becomes_plain_fp32_again(tmp_path, precision):
+    bench = Bench(tmp_path, classifier(), "tensorrt")
+    reduced = bench.quantize("fp16", convert) if precision == "fp16" else bench.quantize()
+    plain = Bench(tmp_path / "again", reduced.graph, "tensorrt").quantize("fp32", convert)
+    onnx.checker.check_model(plain.graph, full_check=True)
+    assert {tensor.data_type for tensor in plain.graph.graph.initializer} == {
+        onnx.TensorProto.FLOAT
+    }
+    assert bench.error(plain.file) < 1e-4
+
+
+def test_a_relu_that_only_a_range_held_comes_back():
+    model = onnx_graph(
+        "q = QuantizeLinear(x, scale, zero)  y = DequantizeLinear(q, scale, zero)",
+        scale=np.float32(0.002),
+        zero=np.int8(-128),
+    )
+    plain = to_fp32(model)
+    assert ops_of(plain) == ["Clip", "Identity"]
+    assert difference(model, plain) < 0.01

@@ -15,6 +15,7 @@ from recipe_runner.quantization.onnx.editing import Draft
 from recipe_runner.quantization.onnx.equalize import equalize
 from recipe_runner.quantization.onnx.filters import data_axis
 from recipe_runner.quantization.onnx.fp16 import to_fp16
+from recipe_runner.quantization.onnx.fp32 import to_fp32
 from recipe_runner.quantization.onnx.layers import layers_of
 from recipe_runner.quantization.onnx.qdq import QdqWriter, Style
 from recipe_runner.quantization.onnx.slices import fold_slices
@@ -25,7 +26,7 @@ _PER_CHANNEL_OPSET = 13
 
 
 def load_onnx(file: Path, family: Family) -> "OnnxNetwork":
-    model = onnx.load(file)
+    model = to_fp32(onnx.load(file))
     if opset(model) < _PER_CHANNEL_OPSET:
         try:
             model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)

@@ -17,7 +17,7 @@ _LEAST_DROP = 0.005
 # a model's own boxes, mAP also punishes shifts that are far too small to matter against true ones.
 _COST_OF_DISAGREEING = {"detection": 0.2}
 _USUAL_COST = 0.5
-_FAINT_NOISE = 0.01
+_FAINT_NOISE = 0.02
 _FEW, _THINNING = 12, 6
 
 

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import get_args
 
 from recipe_runner.arrays import Arrays
-from recipe_runner.quantization.blocks import output_arrangers
+from recipe_runner.quantization.blocks import output_arrangers, post_processing
 from recipe_runner.quantization.calibrator import Calibrator
 from recipe_runner.quantization.faults import find_faults
 from recipe_runner.quantization.network import integer_share
@@ -29,7 +29,7 @@ _SPARE_SHARE = 0.03
 _SHARE_FOR_CONVERSIONS = 0.002
 """What a float layer costs beside its MACs, as a share of the model's."""
 _THE_WORST = 0.8
-_BETTER, _NO_WORSE = 0.98, 1.05
+_CLEARLY_BETTER, _BETTER, _NO_WORSE = 0.9, 0.98, 1.05
 
 
 class OutOfTime(Exception):
@@ -71,6 +71,7 @@ class Search:
             self._correct_bias,
             self._fold_slices,
             self._split_outputs,
+            self._post_process_in_float,
             self._keep_layers_in_float,
         )
         for remedy in remedies:
@@ -113,6 +114,14 @@ class Search:
             network = calibrated.network
             kept = also_in_float(choices, network, output_arrangers(network)).keep_float
             self._try("give each output its own scale", _NO_WORSE, keep_float=kept)
+
+    def _post_process_in_float(self) -> None:
+        """A box that moves by a pixel adds next to no error energy, so the ranking misses it."""
+        network = self._calibrator.calibrated(self.best.choices).network
+        layers = [layer for layer in post_processing(network) if layer.quantizable]
+        if self._goal.float_layers:
+            kept = also_in_float(self.best.choices, network, layers).keep_float
+            self._try("keep the post-processing in float", keep_float=kept)
 
     def _keep_layers_in_float(self) -> None:
         """Finds the shortest start of the ranking that will do, by doubling and then halving."""
@@ -181,15 +190,16 @@ class Search:
         return calibrated(before.changed(**changes)).network is not calibrated(before).network
 
     def _try(self, description: str, tolerance: float = _BETTER, **changes: object) -> bool:
-        """Adopts the change if it lowers the error in the outputs."""
+        """Adopts the change if it lowers the error in the outputs, or clearly helps the score."""
         choices = self.best.choices.changed(**changes)
         self._check_clock()
         if any(each.choices == choices for each in self.tried) or not self._admits(choices):
             return False
         candidate = self._score(description, choices)
-        keeps_up = candidate.suffices or not self.best.suffices
-        quieter = candidate.marks.noise < self.best.marks.noise * tolerance
-        if (quieter and keeps_up) or candidate.marks.strain <= _AIM < self.best.marks.strain:
+        new, old = candidate.marks, self.best.marks
+        quieter = new.noise < old.noise * tolerance and (new.strain <= 1 or old.strain > 1)
+        truer = new.strain < old.strain * _CLEARLY_BETTER and new.noise < old.noise * _NO_WORSE
+        if quieter or truer or new.strain <= _AIM:
             self.best = candidate
         return self.best is candidate
 
