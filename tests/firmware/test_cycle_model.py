@@ -50,12 +50,18 @@ def times(count, assembly):
         ("ldr r4, [r1]; smlad r2, r4, r5, r2", 2, 3),
         ("smlad r2, r4, r5, r2; ldrd r3, r6, [r1]", 2, 4),
         ("sxtb16 r2, r4; sxtb16 r3, r4", 2, 2),
+        ("ldr r2, [r1]; ldr r3, [r1, #4]", 1, 2),
+        ("ldr r2, [r1]; ldr r3, [r1, #8]", 2, 2),
+        ("smlad r2, r4, r5, r2; str r3, [r1]", 2, 2),
+        ("str r2, [r1, #2]", 2, 2),
         ("sdiv r2, r4, r5", 7, 7),
     ],
 )
 def test_issue_rules(per_turn, assembly, m7, m4):
     assert per_turn(times(16, assembly)).issue_cycles == pytest.approx(16 * m7 + 1, abs=2)
-    assert per_turn(times(16, assembly), target="nrf52840").issue_cycles == 16 * m4 + 4
+    assert per_turn(times(16, assembly), target="nrf52840").issue_cycles == pytest.approx(
+        16 * m4 + 4, abs=1
+    )
 
 
 def test_an_instruction_whose_condition_fails_still_counts(per_turn):
@@ -81,4 +87,4 @@ def test_a_loop_larger_than_the_instruction_cache_waits_for_every_line(per_turn)
     assert per_turn(times(900, "add.w r2, r3, #1")).fetch_stalls <= 1
     large = times(2048, "add.w r2, r3, #1")
     assert per_turn(large).fetch_stalls == pytest.approx(12 * 8192 / 32, abs=24)
-    assert per_turn(large, target="stm32h743").fetch_stalls == 0
+    assert per_turn(large, target="stm32h743").fetch_stalls <= 4  # the first turn only

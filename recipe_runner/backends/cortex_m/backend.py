@@ -11,6 +11,7 @@ from recipe_runner.details import Details
 from recipe_runner.devices.mcu.chip import Chip
 from recipe_runner.graphs.tflite import steps as graphs
 from recipe_runner.quantization import steps as quantization
+from recipe_runner.quantization.repair.goal import CostModel
 from recipe_runner.recipe.schema import Recipe
 from recipe_runner.recipe.target import Target
 from recipe_runner.run import Artifact, GraphFormat, Model, Outputs, Run, Samples
@@ -29,7 +30,11 @@ class CortexM:
         check_recipe(recipe, target)
 
     def quantize(self, run: Run, model: Model, calibration: Samples | None) -> Model:
-        return quantization.quantize_tflite(run, model, calibration, micro=True)
+        costs = None
+        if run.recipe.build.runtime == "aot":
+            entry = f"{_PACKAGE}.prediction:predicted_costs"
+            costs = CostModel(entry=entry, clock=_chip(run).clock)
+        return quantization.quantize_tflite(run, model, calibration, micro=True, costs=costs)
 
     def slim(self, run: Run, model: Model) -> Model:
         compiled = run.recipe.build.runtime == "aot"

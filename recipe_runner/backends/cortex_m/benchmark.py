@@ -27,6 +27,7 @@ def measure(job: Job) -> None:
         mailbox = Mailbox(emulator, image, signature)
         check_exact(job, graph, mailbox, [*samples, *probes(signature, 6)])
     _record_sizes(job, image, chip, listing)
+    job.details.savings = listing.savings
     with working_zig(chip, job.out) as zig:
         # The input on which the plans were ranked, so that the report has one figure for this one.
         timed = profile(zig, image, chip, signature, listing, next(probes(signature)))

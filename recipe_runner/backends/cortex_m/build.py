@@ -12,6 +12,7 @@ from recipe_runner.backends.cortex_m import records
 from recipe_runner.backends.cortex_m.compiler.kernel import Core
 from recipe_runner.backends.cortex_m.compiler.plans import Plan, plans
 from recipe_runner.backends.cortex_m.compiler.program import Program, c_prefix, compile_plan
+from recipe_runner.backends.cortex_m.compiler.savings import fusion_savings
 from recipe_runner.backends.cortex_m.custom import custom_lowerings
 from recipe_runner.backends.cortex_m.emulation import core_count
 from recipe_runner.backends.cortex_m.firmware import Linker
@@ -19,7 +20,7 @@ from recipe_runner.backends.cortex_m.front_end.generate import FrontEnd, generat
 from recipe_runner.backends.cortex_m.profile import profile
 from recipe_runner.backends.cortex_m.too_large import Misfit, hopeless, too_large
 from recipe_runner.backends.cortex_m.zig import CompilerError, Zig, working_zig
-from recipe_runner.details import Layer
+from recipe_runner.details import Layer, Saving
 from recipe_runner.devices.mcu.image import Image
 from recipe_runner.errors import InputError
 from recipe_runner.graphs.probing import probes
@@ -39,11 +40,17 @@ def build(job: Job) -> records.Survey:
 
     misfits: list[Misfit] = []
     drafts: list[_Draft] = []
-    for each in plans(graph, core, custom_lowerings(job, prefix, settings.kernels)):
+    custom = custom_lowerings(job, prefix, settings.kernels)
+    for each in plans(graph, core, custom):
         if misfit := hopeless(each, chip):
             misfits.append(misfit)
+            continue
+        program = compile_plan(each, settings.name, settings.labels)
+        if twin := next((d for d in drafts if d.program.files == program.files), None):
+            twin.names.append(each.name)
         else:
-            _add(drafts, each, compile_plan(each, settings.name, settings.labels))
+            savings = fusion_savings(graph, core, each, custom)
+            drafts.append(_Draft(each, program, savings, [each.name]))
 
     with working_zig(chip, job.out) as zig, _blaming_kernels(settings):
         builder = _Builder(
@@ -60,15 +67,8 @@ def build(job: Job) -> records.Survey:
 class _Draft:
     plan: Plan
     program: Program
+    savings: list[Saving]
     names: list[str]
-
-
-def _add(drafts: list[_Draft], each: Plan, program: Program) -> None:
-    for draft in drafts:
-        if draft.program.files == program.files:
-            draft.names.append(each.name)
-            return
-    drafts.append(_Draft(each, program, [each.name]))
 
 
 @contextmanager
@@ -99,7 +99,7 @@ class _Builder:
         if not fits:
             shutil.rmtree(folder)
             return Misfit(draft.plan, size, linked=True)
-        listing = self._listing(draft.program)
+        listing = self._listing(draft.program, draft.savings)
         (folder / records.LISTING).write_text(listing.model_dump_json())
         image, row = Image.read(payload / records.ELF), next(probes(self.signature))
         timed = profile(self.zig, image, self.linker.chip, self.signature, listing, row)
@@ -117,7 +117,7 @@ class _Builder:
             (payload / "src" / name).write_text(text, newline="\n")
         shutil.copyfile(self.job.inputs["model"], payload / records.MODEL)
 
-    def _listing(self, program: Program) -> records.Listing:
+    def _listing(self, program: Program, savings: list[Saving]) -> records.Listing:
         layers = [
             Layer(
                 name=layer.name,
@@ -134,5 +134,6 @@ class _Builder:
             arena_bytes=program.arena_bytes,
             layers=layers,
             symbols=[layer.symbol for layer in program.layers],
+            savings=savings,
             clip_samples=self.front_end.clip_samples if self.front_end else 0,
         )

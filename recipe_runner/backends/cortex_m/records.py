@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from recipe_runner.details import Layer
+from recipe_runner.details import Layer, Saving
 from recipe_runner.devices.mcu.chip import Chip
 from recipe_runner.recipe.sections.delegate import Operators
 from recipe_runner.recipe.sections.preprocess import Preprocess
@@ -53,6 +53,7 @@ class Listing(BaseModel):
     layers: list[Layer]
     symbols: list[str | None]
     """Each layer's function."""
+    savings: list[Saving] = []
     clip_samples: int = 0
     """Of audio for one inference, where there is a front end."""
 

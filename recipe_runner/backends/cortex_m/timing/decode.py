@@ -37,10 +37,10 @@ _KINDS = [
 ]
 _TWO_RESULTS = re.compile(r"[su]mull|[su]mlal|umaal|smlsld")
 _ACCUMULATES = re.compile(r"[su]mlal|umaal|smlsld|vn?ml[as]|vfn?m[as]|bf[ic]|movt")
-_NO_RESULT = re.compile(r"v?cmp|cmn|tst|teq|it|nop|msr|vmsr|pld")
+_NO_RESULT = re.compile(r"v?cmp|cmn|tst|teq|nop|msr|vmsr|pld")
 _SETS_FLAGS = re.compile(r"v?cmp|cmn|tst|teq|vmrs|(mov|add|sub|rsb|and|orr|eor|bic|ls.|asr|mvn)s$")
 _UPDATES_FIRST = re.compile(r"add|adc|sub|sbc|and|orr|eor|bic|lsl|lsr|asr|ror|mul")
-_READS_FLAGS = re.compile(rf"adc|sbc|sel|vsel|vmrs|it|b({CONDITIONS})$")
+_READS_FLAGS = re.compile(rf"adc|sbc|sel|vsel|vmrs|b({CONDITIONS})$")
 _ADDRESS = re.compile(r"\[(\w+)(?:, #(-?\w+)|, (\w+)(?:, lsl #(\d))?)?\](!|, #)?")
 
 
@@ -71,15 +71,25 @@ class Instruction:
     """How many instructions an IT makes conditional."""
 
 
-def decode(code: bytes, address: int) -> Instruction:
-    size = 4 if code[1] >= 0xE8 else 2
-    # A decoder of its own, since one that has seen an IT adds conditions to what follows.
-    decoder = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
-    found = next(decoder.disasm_lite(code[:size], address), None)
-    if found is None:
-        decoder.mode = capstone.CS_MODE_THUMB | capstone.CS_MODE_V8  # for what FPv5 adds
-        found = next(decoder.disasm_lite(code[:size], address), (0, 0, "nop", ""))
-    name, operands = found[2].partition(".")[0], found[3]
+class Decoder:
+    def __init__(self) -> None:
+        # Only the second knows what FPv5 adds.
+        modes = (capstone.CS_MODE_MCLASS, capstone.CS_MODE_V8)
+        self._readers = [
+            capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | mode) for mode in modes
+        ]
+
+    def decode(self, code: bytes, address: int) -> Instruction:
+        if code[1] == 0xBF and (mask := code[0] & 0xF):
+            # An IT, which capstone must not see: it would add conditions to whatever came next.
+            return Instruction(2, late_reads=[FLAGS], predicates=5 - (mask & -mask).bit_length())
+        size = 4 if code[1] >= 0xE8 else 2
+        found = (each for r in self._readers for each in r.disasm_lite(code[:size], address))
+        *_, mnemonic, operands = next(found, ("nop", ""))
+        return _classify(mnemonic.partition(".")[0], operands, address, size)
+
+
+def _classify(name: str, operands: str, address: int, size: int) -> Instruction:
     kind = next((kind for pattern, kind in _KINDS if pattern.match(name)), Kind.ALU)
     instruction = Instruction(size, kind)
     if kind is Kind.LIST and "{" in operands:
@@ -93,7 +103,6 @@ def decode(code: bytes, address: int) -> Instruction:
     if _READS_FLAGS.match(name):
         instruction.late_reads.append(FLAGS)
     instruction.jumps = kind in (Kind.BRANCH, Kind.TABLE_BRANCH) or PC in instruction.writes
-    instruction.predicates = len(name) - 1 if re.fullmatch("it[te]*", name) else 0
     return instruction
 
 

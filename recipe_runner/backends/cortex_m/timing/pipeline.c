@@ -43,7 +43,7 @@ struct model {
     /* The state, which starts as zeros. */
     struct instruction *last;
     uint64_t now, ready[REGISTERS];
-    uint32_t next, fetched_line, account, predicated, issued, used[UNITS];
+    uint32_t next, fetched_line, account, predicated, issued, load_bank, used[UNITS];
 };
 
 static uint32_t stall_at(const struct model *m, uint32_t address)
@@ -91,13 +91,28 @@ static uint64_t ready_at(const struct model *m, uint64_t registers)
     return cycle;
 }
 
-static void issue(struct model *m, const struct instruction *i, uint64_t earliest)
+/* Whether it can join what has issued in this cycle. Even and odd words are in different banks. */
+static int can_pair(const struct model *m, uint32_t unit, uint32_t bank)
+{
+    if (m->issued >= m->width || m->used[unit] == per_cycle[unit])
+        return 0;
+    switch (unit) {
+    case ALONE: return 0;
+    case LOAD: return !m->used[LOAD] || bank != m->load_bank;
+    case MAC: return !m->used[STORE];
+    case STORE: return !m->used[MAC];
+    default: return 1;
+    }
+}
+
+static void issue(struct model *m, const struct instruction *i, uint64_t earliest, uint32_t bank)
 {
     if (earliest > m->now)
         advance(m, earliest);
-    else if (m->issued >= m->width || m->used[i->unit] == per_cycle[i->unit] ||
-             (m->issued && i->unit == ALONE))
+    else if (m->issued && !can_pair(m, i->unit, bank))
         advance(m, m->now + 1);
+    if (i->unit == LOAD)
+        m->load_bank = bank;
     m->issued += i->unit == ALONE ? m->width : 1;
     m->used[i->unit]++;
     m->accounts[m->account].instructions++;
@@ -121,11 +136,14 @@ static uint32_t value_of(const struct model *m, void *engine, uint32_t number)
     return (uint32_t)value;
 }
 
-/* Returns the extra cycles of an access that straddles two words. */
-static uint32_t access(struct model *m, void *engine, const struct instruction *i)
+static uint32_t address_of(const struct model *m, void *engine, const struct instruction *i)
 {
-    const uint32_t first =
-        value_of(m, engine, i->base) + (value_of(m, engine, i->index) << i->shift) + i->offset;
+    return value_of(m, engine, i->base) + (value_of(m, engine, i->index) << i->shift) + i->offset;
+}
+
+/* Returns the extra cycles of an access that straddles two words. */
+static uint32_t access(struct model *m, const struct instruction *i, uint32_t first)
+{
     const uint32_t last = first + i->nbytes - 1, stall = stall_at(m, first);
     uint64_t *const lost = &m->accounts[m->account].data_stalls;
     if (stall && m->data.tags)
@@ -148,8 +166,9 @@ static void resolve_branch(struct model *m, struct instruction *branch, uint32_t
     } else if (branch->confidence) {
         branch->confidence--;
     }
+    const uint32_t lost = (taken ? m->taken_branch : 0) + (right ? 0 : m->mispredicted_branch);
     if (taken || !right)
-        advance(m, m->now + 1 + (taken ? m->taken_branch : 0) + (right ? 0 : m->mispredicted_branch));
+        advance(m, m->now + 1 + lost);
 }
 
 static struct instruction *instruction_at(struct model *m, uint32_t address)
@@ -165,7 +184,7 @@ static void pass_over(struct model *m, uint32_t address)
 {
     for (; m->predicated && m->next != address; m->predicated--) {
         const struct instruction *const skipped = instruction_at(m, m->next);
-        issue(m, skipped, 0);
+        issue(m, skipped, 0, NONE);
         m->next += skipped->size;
     }
 }
@@ -176,10 +195,11 @@ void step(void *engine, uint64_t pc, uint32_t size, struct model *m)
     if (address - m->memories[0].origin >= m->code_bytes)
         return;
     struct instruction *const i = instruction_at(m, address);
-    if (m->last && m->last->jumps)
-        resolve_branch(m, m->last, address), m->predicated = 0;
-    else
-        pass_over(m, address);
+    if (m->last && m->last->jumps) {
+        resolve_branch(m, m->last, address);
+        m->predicated = 0;
+    }
+    pass_over(m, address);
     if (i->account)
         m->account = i->account - 1;
     fetch(m, address, size);
@@ -190,11 +210,12 @@ void step(void *engine, uint64_t pc, uint32_t size, struct model *m)
     if (m->last && m->last->writes & i->late_reads && i->unit != STORE && i->unit != BRANCH &&
         earliest <= m->now)
         earliest = m->now + 1;
-    issue(m, i, early > earliest ? early : earliest);
+    const uint32_t data = i->nbytes ? address_of(m, engine, i) : 0;
+    issue(m, i, early > earliest ? early : earliest, data / 4 % 2);
 
     uint32_t busy = i->busy;
     if (i->nbytes)
-        busy += access(m, engine, i);
+        busy += access(m, i, data);
     if (i->unit == LOAD && !(m->last && m->last->unit == LOAD))
         busy += m->first_load;
     for (uint64_t results = i->writes; results; results &= results - 1)

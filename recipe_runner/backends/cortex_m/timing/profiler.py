@@ -12,7 +12,7 @@ from unicorn import arm_const
 from unicorn.unicorn_py3.unicorn import uclib
 
 from recipe_runner.backends.cortex_m.timing.cores import CORES, Kind, Unit
-from recipe_runner.backends.cortex_m.timing.decode import Instruction, decode
+from recipe_runner.backends.cortex_m.timing.decode import Decoder, Instruction
 from recipe_runner.devices.mcu.chip import Cache, Chip
 from recipe_runner.devices.mcu.image import Image
 from recipe_runner.errors import ToolError
@@ -81,6 +81,7 @@ class Profiler:
     ) -> None:
         self._image, self._core, self._accounts = image, CORES[chip.core], accounts
         self._tallies = (c_uint64 * (len(Tally._fields) * (max(accounts.values()) + 1)))()
+        self._decoder = Decoder()
         self._failures: list[Exception] = []
         code_bytes = max(function.end for function in image.functions) - image.origin
         banks = [n for m in (chip.flash, *chip.ram) for n in (m.origin, m.size, m.stall)]
@@ -119,7 +120,7 @@ class Profiler:
 
     def _decode(self, address: int, into: "ctypes._Pointer[_Instruction]") -> None:
         try:
-            instruction = decode(self._image.bytes_at(address, 4), address)
+            instruction = self._decoder.decode(self._image.bytes_at(address, 4), address)
         except Exception as error:  # it cannot pass through C, and must not pass unseen
             self._failures.append(error)
             instruction = Instruction(2)

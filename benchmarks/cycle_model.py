@@ -1,0 +1,86 @@
+"""The shipped firmware and the product's cycle model, beside the referee's build and its model.
+
+For each MLPerf Tiny model in DATA, or each .tflite file named. Exits 1 if the shipped ELF differs
+from the GCC build by over 10% in instructions or flash, or the cycles are not within 0.9 to 2
+times the referee's, which leaves out memory stalls.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from recipe_runner.arrays import ArrayWriter
+from recipe_runner.backends.cortex_m import records
+from recipe_runner.backends.cortex_m.benchmark import measure
+from recipe_runner.backends.cortex_m.build import build
+from recipe_runner.backends.cortex_m.choice import choose
+from recipe_runner.devices.mcu.chip import Chip
+from recipe_runner.graphs.tflite import flatbuffer
+from recipe_runner.graphs.tflite.slimming import Slimmer
+from recipe_runner.job import Job
+from recipe_runner.recipe.targets import find_target
+
+DATA = Path(os.environ.get("DATA", "../shared/data"))
+MODELS = (
+    "kws_dscnn/kws_ref_model.tflite",
+    "ic_resnet8/pretrainedResnet_quant.tflite",
+    "vww_mobilenet/vww_96_int8.tflite",
+    "ad_autoencoder/ad01_int8.tflite",
+)
+BOUNDS = {"instructions": (0.9, 1.1), "flash": (0.9, 1.1), "cycles": (0.9, 2.0)}
+
+
+def product_figures(source: Path, folder: Path) -> tuple[Path, dict[str, float]]:
+    slimmer = Slimmer(flatbuffer.read(source), micro=True)
+    slimmer.run()
+    model = folder / records.MODEL
+    flatbuffer.write(slimmer.graph, model)
+    chip = find_target("stm32f746", folder).hardware_as(Chip)
+    settings = records.Blueprint(name="net", labels=(), chip=chip).model_dump(mode="json")
+    survey = build(Job(folder, {"model": model}, raw_settings=settings))
+    plan = folder / choose(survey.candidates, "speed", {}).plans[0]
+    with ArrayWriter(folder / "none"):
+        inputs = {
+            "model": model,
+            "firmware": plan / records.PAYLOAD / records.ELF,
+            "listing": plan / records.LISTING,
+            "samples": folder / "none",
+        }
+    job = Job(folder, inputs, raw_settings=settings)
+    measure(job)
+    return plan / records.PAYLOAD, {name: f.value for name, f in job.findings.figures.items()}
+
+
+def referee_figures(payload: Path) -> dict[str, float]:
+    script = DATA.parent / "tools" / "referee" / "referee.py"
+    arguments = [payload / "src", payload / records.MODEL, "--inputs", "2"]
+    done = subprocess.run(
+        [sys.executable, script, *map(str, arguments)], capture_output=True, check=True
+    )
+    figures: dict[str, float] = json.loads(done.stdout)
+    return figures
+
+
+def main() -> int:
+    missed = False
+    print("| Model | Instructions | Flash | Cycles | Latency |\n|---|---|---|---|---|")
+    for source in [Path(name) for name in sys.argv[1:]] or [DATA / name for name in MODELS]:
+        with TemporaryDirectory() as folder:
+            payload, ours = product_figures(source, Path(folder))
+            theirs = referee_figures(payload)
+        cells = []
+        for name, (low, high) in BOUNDS.items():
+            ratio = ours[name] / theirs[name]
+            missed |= not low <= ratio <= high
+            cells.append(f"{ours[name]:,.0f} ({ratio:.2f}x)")
+        print(
+            f"| {source.stem} | {' | '.join(cells)} | {ours['latency'] * 1000:.2f} ms |", flush=True
+        )
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
