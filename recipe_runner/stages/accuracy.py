@@ -10,6 +10,7 @@ from recipe_runner.run import Model, Outputs, Run, Samples
 from recipe_runner.step import Stage
 
 SEEDED_SAMPLES = 32
+COMPARISONS = ("source_accuracy", "accuracy_drop", "agreement", "similarity")
 
 
 class AccuracyCheck:
@@ -36,8 +37,11 @@ class AccuracyCheck:
     def finish(self, shipped: Outputs) -> None:
         run = self._run
         clipping = quantization.start_clipping(run, self.samples) if run.recipe.evaluation else None
-        outputs = {stage: wait() for stage, wait in self._outputs.items()}
-        scores = data.score(run, self.samples, self._source(), shipped, outputs)
+        source, outputs = self._host_outputs()
+        scores = data.score(run, self.samples, source or shipped, shipped, outputs)
+        if source is None:
+            for name in COMPARISONS:
+                run.findings.figures.pop(name, None)
         if clipping:
             clipping()
         milestones = [
@@ -50,3 +54,15 @@ class AccuracyCheck:
             for stage, size in self._sizes.items()
         ]
         run.note(Details(milestones=milestones))
+
+    def _host_outputs(self) -> tuple[Outputs | None, dict[str, Outputs]]:
+        try:
+            return self._source(), {stage: wait() for stage, wait in self._outputs.items()}
+        except models.NoHostRuntime:
+            if not self._run.recipe.build.kernels:
+                raise
+        self._run.warn(
+            "Only your own kernel can run the custom operator, so the artifact is not compared "
+            f"with the source model: there is no {', '.join(COMPARISONS)}."
+        )
+        return None, {}
