@@ -1,7 +1,9 @@
 """Starts the step that turns a set into Samples."""
 
+import atexit
 import hashlib
 import json
+import shutil
 import tempfile
 from collections.abc import Callable
 from functools import cache
@@ -120,7 +122,7 @@ def _choose(run: Run, section: DataSet, key: str) -> tuple[list[tuple[str, Entry
     if entries[0][1].answer is None:
         return entries, None
     try:
-        truth = Path(tempfile.mkdtemp(dir=_scratch().name)) / TRUTH
+        truth = Path(tempfile.mkdtemp(dir=_scratch())) / TRUTH
         write_truth(truth, listing.labels, (entry.answer for _, entry in entries))
     except OSError as error:
         hint = "Free some space there, or set TMPDIR."
@@ -144,6 +146,8 @@ def _digest(run: Run, path: Path, key: str) -> str:
 
 
 @cache
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    """Removed when the process ends."""
-    return tempfile.TemporaryDirectory(prefix="recipe-runner-")
+def _scratch() -> str:
+    """Removed when the process ends. Two runs may each make one, and both must last."""
+    folder = tempfile.mkdtemp(prefix="recipe-runner-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
