@@ -114,6 +114,17 @@ def test_a_tensor_that_is_an_output_is_not_fused_away(tmp_path):
     c_runners.assert_same(graph, actual, c_runners.run_tflite_micro(graph, samples))
 
 
+def test_weights_that_layers_share_are_stored_once():
+    b = ModelBuilder()
+    x = b.dense(b.input((1, 96)), 96, bias=False)
+    weights = b.nodes[0].input(1)
+    for _ in range(9):
+        x = b.dense(x, 96, bias=False)
+        b.nodes[-1].inputs[1] = weights
+    layers = compile_graph(b.graph(), "net").layers
+    assert sum(layer.constant_bytes for layer in layers) < 2 * weights.nbytes
+
+
 def test_all_refusals_come_at_once():
     b = ModelBuilder()
     b.op("NON_MAX_SUPPRESSION_V4", [b.op("MATRIX_DIAG", [b.input((1, 4))])])

@@ -119,6 +119,7 @@ def long_rows(b):
     b.depthwise(b.input((1, 20, 20, 1)), (17, 17), multiplier=2)
     b.depthwise(b.input((1, 12, 14, 2)), (10, 8))
     b.dense(b.input((1, 5003)), 5)
+    b.reduce("MEAN", b.dense(b.input((1, 11, 6)), 9), [1])
     b.reduce("MEAN", b.input((1, 30, 30, 5)), [1, 2])
 
 

@@ -1,18 +1,23 @@
 /* SPDX-License-Identifier: MIT-0 */
 /* The matrix product of int8 weights and a block of pixels, under convolutions and dense layers.
  *
- * Channels go in groups. A group's words are its biases, its weights, and each channel's scaling
- * (unless all share one, which then comes before the first group). A last group that would be short
- * goes back over some channels. A step takes two inputs, and a word of weights for two channels:
- * bytes 0 and 2 for the first and bytes 1 and 3 for the second, as SXTB16 splits them. */
+ * Channels go in groups. A last group that would be short goes back over some channels. */
 #ifndef RR_MULTIPLY_H
 #define RR_MULTIPLY_H
 
 #include "requantize.h"
 
+struct rr_packed {
+    /* By group and step. A step takes two inputs, and a word for each two channels: bytes 0 and 2
+     * for the first and bytes 1 and 3 for the second, as SXTB16 splits them. */
+    const int32_t *weights;
+    /* By group: the biases, then the scalings. A scaling that all share comes first instead. */
+    const int32_t *parameters;
+};
+
 struct rr_product {
     rr_routine *routine;
-    const int32_t *packed;
+    struct rr_packed packed;
     int32_t depth, channels;
     int16_t block; /* pixels in the columns, or 0 if they are one pixel's own bytes */
     int8_t tile_pixels, tile_channels, shared_scaling;
@@ -30,7 +35,7 @@ RR_INLINE int32_t rr_shuffled(int32_t index)
 RR_INLINE void rr_multiply(const struct rr_product *p, const void *columns, int8_t *out,
                            int32_t pixels)
 {
-    p->routine(columns, out, (uintptr_t)p->packed, (uintptr_t)columns + 4 * (uintptr_t)pixels);
+    p->routine(columns, out, (uintptr_t)&p->packed, (uintptr_t)columns + 4 * (uintptr_t)pixels);
 }
 
 #else
@@ -48,12 +53,12 @@ RR_SHARED void rr_multiply(const struct rr_product *p, const void *columns, int8
 {
     const int32_t size = p->tile_channels, weight_words = (p->depth + 1) / 2 * size / 2;
     const int32_t own_words = p->shared_scaling ? 0 : rr_scaling_words(p->output);
-    const int32_t *group = p->packed + rr_scaling_words(p->output) - own_words;
+    const int32_t *const shared = p->packed.parameters, *weights = p->packed.weights;
+    const int32_t *group = shared + rr_scaling_words(p->output) - own_words;
     for (int32_t next = 0; next < p->channels; next += size) {
         const int32_t start = rr_max(rr_min(next, p->channels - size), 0);
-        const int32_t *const weights = group + size, *const scalings = weights + weight_words;
         for (int32_t c = 0; c < rr_min(size, p->channels); c++) {
-            const int32_t *const scaling = own_words ? scalings + c * own_words : p->packed;
+            const int32_t *const scaling = own_words ? group + size + c * own_words : shared;
             for (int32_t pixel = 0; pixel < pixels; pixel++) {
                 uint32_t sum = (uint32_t)group[c];
                 for (int32_t i = 0; i < p->depth; i++) {
@@ -64,7 +69,8 @@ RR_SHARED void rr_multiply(const struct rr_product *p, const void *columns, int8
                 out[pixel * p->channels + start + c] = rr_requantize(sum, scaling, p->output);
             }
         }
-        group = scalings + size * own_words;
+        group += size * (1 + own_words);
+        weights += weight_words;
     }
 }
 

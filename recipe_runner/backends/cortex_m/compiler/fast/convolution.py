@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from recipe_runner.backends.cortex_m.compiler import c_text
-from recipe_runner.backends.cortex_m.compiler.fast import multiply
 from recipe_runner.backends.cortex_m.compiler.fast.filtering import Filtering
 from recipe_runner.backends.cortex_m.compiler.fast.gather import Runs, gather_routine
+from recipe_runner.backends.cortex_m.compiler.fast.multiply import multiply_routine
+from recipe_runner.backends.cortex_m.compiler.fast.product import pack, tile_pixels, tiled_product
 from recipe_runner.backends.cortex_m.compiler.fast.stage import (
     Stage,
     byte_cycles,
@@ -34,10 +35,10 @@ def convolution_stage(original: Filtering, site: Site) -> Stage:
     if layer.pixels == 1 and adjacent and not (rows.padded or columns.padded):
         return _lone_pixel(layer, site)
 
-    tile = multiply.tile_pixels(layer.pixels) if layer.pixels > 1 else 1
+    tile = tile_pixels(layer.pixels) if layer.pixels > 1 else 1
     block = _block(layer, tile, site)
-    product = multiply.product(layer.filters, layer.pixels, tile, block, byte_cycles(site))
-    multiplier = multiply.multiply_routine(product)
+    product = tiled_product(layer.filters, layer.pixels, tile, block, byte_cycles(site))
+    multiplier = multiply_routine(product)
     gatherer = gather_routine(runs, block, 2 if site.style.save_flash else 16)
     patch = rows.taps * columns.span * layer.inputs if rows.padded or columns.padded else 0
     blocks = -(-layer.pixels // block)
@@ -45,7 +46,7 @@ def convolution_stage(original: Filtering, site: Site) -> Stage:
         body=c_text.struct(
             "rr_convolution",
             "layer",
-            product=("$multiply", "$weights", *product.c_fields),
+            product=product.c_fields,
             gather="$gather",
             runs=runs,
             rows=rows,
@@ -54,7 +55,7 @@ def convolution_stage(original: Filtering, site: Site) -> Stage:
             zero_point=layer.zero_point,
         ),
         includes=("kernels/convolve.h",),
-        constants={"weights": multiply.pack(product, layer.filters, runs.order)},
+        constants=pack(product, layer.filters, runs.order),
         routines={"multiply": multiplier.routine, "gather": gatherer.routine},
         scratch_bytes=4 * product.steps * block + aligned(patch, 4),
         overlaps=(_overlap(layer, tile, block),),
@@ -81,14 +82,14 @@ def convolution_stage(original: Filtering, site: Site) -> Stage:
 
 
 def _lone_pixel(layer: Filtering, site: Site) -> Stage:
-    product = multiply.product(layer.filters, 1, 1, 0, byte_cycles(site))
-    multiplier = multiply.multiply_routine(product)
+    product = tiled_product(layer.filters, 1, 1, 0, byte_cycles(site))
+    multiplier = multiply_routine(product)
     order = Runs(1, 1, product.depth, 0, 0).order
-    fields = c_text.literal(("$multiply", "$weights", *product.c_fields))
+    fields = c_text.literal(product.c_fields)
     kernel = Kernel(
         body=f"static const struct rr_product layer = {fields};\n",
         includes=("kernels/multiply.h",),
-        constants={"weights": multiply.pack(product, layer.filters, order)},
+        constants=pack(product, layer.filters, order),
         routines={"multiply": multiplier.routine},
         cycles=multiplier.cycles,
         code_bytes=24,

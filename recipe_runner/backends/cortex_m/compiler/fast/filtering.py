@@ -61,8 +61,9 @@ class Filtering:
 def read_filtering(node: Node, site: Site) -> Filtering | None:
     """None for what is left to the plain kernels."""
     if node.op == "FULLY_CONNECTED":
-        return _dense(node)
-    found = _padded(node, site) if node.op == "PAD" else _convolution(node)
+        found = _dense(node)
+    else:
+        found = _padded(node, site) if node.op == "PAD" else _convolution(node)
     if found is None or found.pixels == 1 or not site.style.fuse_means:
         return found
     reader = sole_reader(found.nodes[-1], site)

@@ -112,7 +112,7 @@ def filter_routine(shape: Filter) -> Assembled:
 
 
 def _terms(shape: Filter, pixels: int) -> list[_Term]:
-    """A tile's multiplies, in an order that uses each word within a short time."""
+    """A tile's multiplies. A long row goes tap by tap, as its weights would not fit registers."""
     rows, columns, terms = shape.rows, shape.columns, []
     for row in range(rows.taps):
         words: dict[tuple[int, int], list[tuple[int, int]]] = {}
