@@ -28,6 +28,11 @@ UNITS: dict[str, Unit] = {
     "cycles": "count",
     "latency": "second",
     "latency_p99": "second",
+    "latency_first": "second",
+    "latency_drift": "ratio",
+    "throttled": "ratio",
+    "cpu_load": "ratio",
+    "accelerator_load": "ratio",
     "throughput": "hertz",
     "power": "watt",
     "temperature": "celsius",
@@ -73,5 +78,6 @@ def figure(
 
 def depends_on_evaluation(name: str) -> bool:
     """Whether another evaluation set would give another value."""
-    costs_in_ratio = ("delegated", "int8_share", "latency_drift", "cpu_load", "accelerator_load")
+    on_a_board = ("latency_drift", "throttled", "cpu_load", "accelerator_load")
+    costs_in_ratio = ("delegated", "int8_share", *on_a_board)
     return unit_of(name) in ("ratio", "number") and name not in costs_in_ratio

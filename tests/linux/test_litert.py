@@ -13,28 +13,11 @@ from recipe_runner.graphs.tflite.runner import LiteRT
 from recipe_runner.toolchains.catalog import Toolchain
 from recipe_runner.toolchains.provision import interpreter
 from tests.support import needs
-from tests.support.linux_payloads import build, package_of
+from tests.support.linux_payloads import build, network, package_of
 from tests.support.tflite_builder import ModelBuilder
 
 pytestmark = pytest.mark.xdist_group("litert")
 SPLIT = {"ops": {"deny": ["DEPTHWISE_CONV_2D"]}}
-
-
-def network(dtype="int8"):
-    model = ModelBuilder()
-    first = model.conv(model.input((1, 8, 8, 3), dtype), 8)
-    model.dense(model.reshape(model.binary("ADD", model.depthwise(first), first), (1, 512)), 4)
-    return model.graph()
-
-
-@pytest.fixture(scope="module")
-def old_runtime(tmp_path_factory):
-    """The Python of an environment with the real tflite-runtime 2.14, and no ai-edge-litert."""
-    prefix = tmp_path_factory.mktemp("tflite-runtime")
-    source = Toolchain(needs.ROOT / "environments" / "tflite-runtime.in").source
-    provision = [sys.executable, "-m", "recipe_runner.toolchains.provision", source, prefix]
-    subprocess.run(provision, check=True)
-    return interpreter(prefix)
 
 
 def printed(python, *arguments):
@@ -53,7 +36,7 @@ def test_a_denied_operator_gets_a_file_of_its_own_without_xnnpack(tmp_path):
     assert [node.op for node in middle.nodes] == ["DEPTHWISE_CONV_2D"]
     assert built.figures["partitions"].value == 3
     with package_of(built.payload) as deployed, deployed.Model(fallback=False) as model:
-        applied = [engine._interpreter._get_ops_details()[-1] for _, engine in model._parts]
+        applied = [engine.interpreter._get_ops_details()[-1] for _, engine in model.parts]
         assert [each["op_name"] == "DELEGATE" for each in applied] == [True, False, True]
         for row, output in zip(built.rows, built.outputs, strict=True):
             for name, value in LiteRT(graph).run(row).items():
@@ -71,14 +54,6 @@ def test_what_xnnpack_refuses_is_reported_and_can_be_forbidden(tmp_path):
     assert [part.file for part in built.manifest.parts] == ["model.tflite"]
     with pytest.raises(InputError, match=rf"node '{name}' \(LOG_SOFTMAX\)"):
         build(tmp_path, model.graph(), "linux-cpu", delegate={"fallback": "forbid"})
-
-
-def test_this_machine_measures_the_payload(tmp_path):
-    built = build(tmp_path, network(), "linux-cpu", infer=False, benchmark={"device": "local"})
-    figures = [built.figures[name] for name in ("latency", "latency_p99", "throughput", "ram")]
-    assert {figure.evidence for figure in figures} == {"device"}
-    assert 0 < figures[0].value <= figures[1].value
-    assert not list(built.payload.rglob("__pycache__"))
 
 
 def test_a_missing_delegate_library_falls_back_on_the_board_but_is_never_measured(tmp_path, caplog):

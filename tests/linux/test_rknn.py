@@ -149,10 +149,10 @@ class StandInRuntime:
 def test_the_board_feeds_whole_batches_of_nhwc_and_checks_the_runtime(takes_pixels):
     built, _, pixels = takes_pixels
     runtime = StandInRuntime()
-    api = types.SimpleNamespace(RKNNLite=lambda: runtime)
+    api = types.SimpleNamespace(RKNNLite=lambda verbose: runtime)
     with package_of(built.payload, **{"rknnlite": api, "rknnlite.api": api}) as deployed:
         assert deployed.Model().run(pixels)["y"].shape == (5, 4, 4, 6)
         assert runtime.core_mask == 0b11
-        assert [(fed.shape, fed.dtype) for fed in runtime.fed] == [((2, 6, 8, 3), pixels.dtype)] * 3
+        assert [(fed.shape, fed.dtype) for fed in runtime.fed] == [((2, 6, 8, 3), pixels.dtype)] * 4
         runtime.version = "2.3.2"
         assert "2.3.2 is older than 2.5.0" in deployed.Model().fell_back

@@ -106,7 +106,8 @@ def test_the_board_keeps_an_engine_for_each_tensorrt_and_gpu(tmp_path, monkeypat
     def start(version="10.3.0"):
         tensorrt = tensorrt_stand_in.tensorrt(cuda, version)
         with package_of(built.payload, tensorrt=tensorrt) as deployed:
-            importlib.import_module("deployed.cuda")._runtime = lambda: cuda
+            importlib.import_module("deployed.cuda")._load = lambda *_: cuda
+            cuda.getInferLibVersion = lambda: int(version.replace(".", "0"))
             with deployed.Model(fallback=False) as model:
                 np.testing.assert_allclose(model.run(samples)["y"], expected, atol=1e-5)
         assert cuda.memory == {}

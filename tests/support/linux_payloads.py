@@ -17,6 +17,7 @@ from recipe_runner.graphs.probing import probes
 from recipe_runner.graphs.tflite import edges, flatbuffer
 from recipe_runner.run import Artifact, Model, Run, Samples
 from tests.support.engines import run_of
+from tests.support.tflite_builder import ModelBuilder
 
 
 @dataclass
@@ -42,6 +43,14 @@ class Built:
     def on_cpu(self):
         """The reason for each node."""
         return {n.name: n.reason for n in self.run.findings.details.graph if n.device == "cpu"}
+
+
+def network(dtype="int8"):
+    """A small TFLite classifier with a depthwise convolution in its middle."""
+    model = ModelBuilder()
+    first = model.conv(model.input((1, 8, 8, 3), dtype), 8)
+    model.dense(model.reshape(model.binary("ADD", model.depthwise(first), first), (1, 512)), 4)
+    return model.graph()
 
 
 def saved(graph, folder):

@@ -20,6 +20,7 @@ MAGIC = b"engine"
 class Cuda:
     def __init__(self):
         self.multiprocessors, self.memory = 8, {}
+        self.cudaGetErrorString = SimpleNamespace()
 
     def cudaMalloc(self, pointer, size):
         block = ctypes.create_string_buffer(size.value)

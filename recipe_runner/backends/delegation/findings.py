@@ -1,5 +1,7 @@
 """What a plan adds to the report."""
 
+from collections import Counter
+
 from pydantic import JsonValue
 
 from recipe_runner.backends.delegation.costs import Costs
@@ -12,26 +14,35 @@ from recipe_runner.job import Job
 def report(job: Job, plan: Plan, costs: Costs, evidence: Evidence, source: str) -> None:
     """`source` says where the placement comes from, as in "the compiler's layer table"."""
     nodes, partitions = plan.flow.nodes, plan.partitions
-    accelerated = [node for node in nodes if node.name not in plan.on_cpu]
     macs = sum(node.macs for node in nodes)
-    share = (
-        sum(n.macs for n in accelerated) / macs if macs else len(accelerated) / (len(nodes) or 1)
-    )
     device = costs.accelerator.name
     job.record(
         "delegated",
-        share,
+        delegated_share(plan),
         evidence,
         f"The share of {'MACs' if macs else 'nodes'} on {device}, by {source}.",
     )
     job.record("partitions", len(partitions), evidence, f"On {device} and on the CPU, by {source}.")
-    job.details.graph = _placements(plan, device)
+    job.details.graph = placements(plan, device)
     job.details.facts["partitions"] = _summaries(plan, costs)
     if plan.on_cpu:
+        following = {node.name for node in nodes if node.companion in plan.on_cpu}
+        causes = {name: why for name, why in plan.on_cpu.items() if name not in following}
         job.warn(
             f"{len(plan.on_cpu)} of {len(nodes)} nodes stay on the CPU: "
-            f"{describe(plan.flow, plan.on_cpu)}."
+            f"{describe(plan.flow, causes or plan.on_cpu)}."
         )
+
+
+def delegated_share(plan: Plan) -> float:
+    """Of the MACs or, in a graph without any, of the nodes."""
+    nodes = plan.flow.nodes
+    weights = (
+        {n.name: n.macs for n in nodes}
+        if any(n.macs for n in nodes)
+        else Counter(n.name for n in nodes)
+    )
+    return 1 - sum(weights[name] for name in plan.on_cpu) / (sum(weights.values()) or 1)
 
 
 def estimate_speed(job: Job, plan: Plan, costs: Costs, batch: int, basis: str) -> None:
@@ -49,7 +60,7 @@ def estimate_speed(job: Job, plan: Plan, costs: Costs, batch: int, basis: str) -
     job.record("throughput", 1 / seconds, "estimated", method)
 
 
-def _placements(plan: Plan, device: str) -> list[Placement]:
+def placements(plan: Plan, device: str) -> list[Placement]:
     maker = {name: node.name for node in plan.flow.nodes for name in node.outputs}
     return [
         Placement(

@@ -1,10 +1,12 @@
 """The controller's side of what all Linux back ends do alike."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from recipe_runner.backends.delegation.costs import Costs
+from recipe_runner.backends.linux import board_placement
 from recipe_runner.backends.linux.settings import Board, Packing
 from recipe_runner.data.function_files import preprocess_functions, task_functions
 from recipe_runner.devices.linux import steps as device
@@ -13,7 +15,7 @@ from recipe_runner.errors import InputError
 from recipe_runner.recipe.schema import Recipe
 from recipe_runner.recipe.sections.accelerator import AcceleratorBuild, TargetOptions
 from recipe_runner.recipe.target import Target
-from recipe_runner.run import Artifact, Model, Run, Samples
+from recipe_runner.run import Artifact, Model, Outputs, Run, Samples
 
 
 @dataclass(frozen=True)
@@ -90,8 +92,20 @@ def packing(
     return settings, {f"code{number}": path for number, path in enumerate(files.values())}
 
 
-class LinuxBackend:
+class LinuxBackend(ABC):
+    @abstractmethod
+    def simulate(self, run: Run, artifact: Artifact, samples: Samples) -> Outputs:
+        """Run the payload on the host."""
+
     def benchmark(self, run: Run, artifact: Artifact, samples: Samples) -> None:
         """The build has recorded all that can be known without a board."""
         if run.recipe.benchmark.device:
-            device.measure(run, artifact, samples)
+            board_placement.adopt(run, device.measure(run, artifact, samples))
+        elif run.recipe.benchmark.soak:
+            run.warn("benchmark.soak has no effect without benchmark.device.")
+
+    def infer(self, run: Run, artifact: Artifact, samples: Samples) -> Outputs:
+        simulated = self.simulate(run, artifact, samples)
+        if run.recipe.benchmark.device:
+            return device.evaluate(run, artifact, samples, simulated)
+        return simulated

@@ -48,7 +48,7 @@ class LiteRtBackend(base.LinuxBackend):
         built = run.do(Step("build", "pack for LiteRT", entry, "core", inputs, settings=settings))
         return Artifact(built.folder / PAYLOAD, model)
 
-    def infer(self, run: Run, artifact: Artifact, samples: Samples) -> Outputs:
+    def simulate(self, run: Run, artifact: Artifact, samples: Samples) -> Outputs:
         inputs = {"payload": artifact.payload, "samples": samples.folder}
         title = "run the payload in LiteRT"
         result = run.do(Step("accuracy", title, f"{_WORKER}:infer", "core", inputs))

@@ -12,7 +12,7 @@ from recipe_runner.backends.litert.versions import needed_release
 from recipe_runner.devices.linux.manifest import Manifest, Part
 from recipe_runner.figures import Evidence
 from recipe_runner.graphs.tflite import flatbuffer
-from recipe_runner.graphs.tflite.runner import LiteRT
+from recipe_runner.graphs.tflite.runner import LiteRT, is_stateful
 from recipe_runner.job import Job
 
 MODEL_FILE = "model.tflite"
@@ -23,6 +23,7 @@ def build(job: Job) -> None:
     packing, folder = settings.packing, payload.folder_of(job)
     manifest, named = packing.manifest, NamedGraph(graph)
     manifest.requires = {"tflite-runtime": needed_release(graph, settings.runtime)}
+    manifest.stateful = is_stateful(graph)
     external = manifest.options.delegate_library is not None
     refused = () if external else refused_by_xnnpack(graph)
     flow = named.flow(refused, "XNNPACK does not take it")

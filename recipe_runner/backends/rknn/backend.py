@@ -62,6 +62,8 @@ class RknnBackend(base.LinuxBackend):
         """Slimming comes first here: ranges belong to the graph that the compiler gets."""
         slimmed = slim(run, model, repairs=f"{_PACKAGE}.repairs:REPAIRS")
         planned = quantization.quantize_rknn(run, slimmed, calibration)
+        if planned.precision == "fp16" and run.recipe.quantize.keep_float:
+            run.warn("The NPU has nothing wider than fp16, so quantize.keep_float has no effect.")
         return base.AcceleratorModel.of(planned, slimmed, calibration)
 
     def slim(self, run: Run, model: Model) -> Model:
@@ -93,7 +95,7 @@ class RknnBackend(base.LinuxBackend):
             irreproducible={MODEL_FILE: "rknn-toolkit2 writes other bytes each time it compiles"},
         )
 
-    def infer(self, run: Run, artifact: Artifact, samples: Samples) -> Outputs:
+    def simulate(self, run: Run, artifact: Artifact, samples: Samples) -> Outputs:
         inputs = {"workings": artifact.payload.parent / WORKINGS, "samples": samples.folder}
         entry = f"{_PACKAGE}.build:simulate"
         result = run.do(Step("accuracy", "run Rockchip's simulator", entry, "rknn", inputs))

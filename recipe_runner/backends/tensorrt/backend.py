@@ -58,7 +58,7 @@ class TensorRtBackend(base.LinuxBackend):
         run.record("power", figure("power", jetson.module.watts, "estimated", basis))
         return Artifact(built.folder / PAYLOAD, model)
 
-    def infer(self, run: Run, artifact: Artifact, samples: Samples) -> Outputs:
+    def simulate(self, run: Run, artifact: Artifact, samples: Samples) -> Outputs:
         inputs = {"payload": artifact.payload, "samples": samples.folder}
         title = "run the payload in ONNX Runtime"
         result = run.do(Step("accuracy", title, f"{_WORKER}:infer", "core", inputs))

@@ -101,7 +101,7 @@ def check_graph(model: onnx.ModelProto, index: GraphIndex, version: TensorRt) ->
         if problem := _quantization_problem(node, index):
             raise InputError(
                 f"node '{node.name}' ({node.op_type}) breaks TensorRT's rules for int8: {problem}",
-                "Start from the float model, with 'quantize: int8' and a calibration set.",
+                "Start from the float model, or widen this one with 'quantize: fp16'.",
                 key="model",
             )
 

@@ -72,6 +72,8 @@ class Manifest(BaseModel):
     batch: tuple[int, int, int] = (1, 1, 1)
     """The smallest, the one tuned for, and the largest."""
     efficient_nms: bool = False
+    stateful: bool = False
+    """Whether an inference leaves something behind for the next."""
     parts: list[Part] = []
     fallback: Part | None = None
     """The whole model for the CPU. It takes normalized values, whatever `pixels` says."""

@@ -1,23 +1,48 @@
 """The controller's side of measuring on a Linux machine."""
 
-from recipe_runner.errors import InputError
-from recipe_runner.recipe.schema import Recipe
-from recipe_runner.run import Artifact, Run, Samples
-from recipe_runner.step import Step
+from pathlib import Path
 
-LOCAL = "local"
+from recipe_runner.details import Details
+from recipe_runner.devices.linux.settings import LOCAL, OUTPUTS, Address, Disagreement, Placed
+from recipe_runner.recipe.schema import Recipe
+from recipe_runner.run import Artifact, Outputs, Run, Samples
+from recipe_runner.step import Stage, Step, StepResult
 
 
 def check(recipe: Recipe) -> None:
-    if recipe.benchmark.device not in (None, LOCAL):
-        raise InputError(
-            f"a Linux target cannot be measured on '{recipe.benchmark.device}'",
-            f"Write '{LOCAL}' for this machine.",
-            key="benchmark.device",
-        )
+    device = recipe.benchmark.device
+    if device is not None and device != LOCAL:
+        Address.of(device)
 
 
-def measure(run: Run, artifact: Artifact, samples: Samples) -> None:
+def measure(run: Run, artifact: Artifact, samples: Samples) -> Placed:
     inputs = {"payload": artifact.payload, "samples": samples.folder}
-    entry = "recipe_runner.devices.linux.local:measure"
-    run.do(Step("benchmark", "measure on this machine", entry, "core", inputs, device=LOCAL))
+    return _on_board(run, "benchmark", "measure on the board", "measure", inputs).value(Placed)
+
+
+def evaluate(run: Run, artifact: Artifact, samples: Samples, simulated: Outputs) -> Outputs:
+    """The board's own outputs. The report says where they differ from the simulator's."""
+    inputs = {"payload": artifact.payload, "samples": samples.folder, "simulated": simulated.folder}
+    result = _on_board(run, "accuracy", "run the samples on the board", "evaluate", inputs)
+    found = result.value(Disagreement)
+    if not found.compared:
+        summary = "not compared: only the board runs the file's own NMS"
+    else:
+        summary = (
+            f"{found.count} of {found.compared} samples differ by over 5% of an output's largest "
+            f"value, and the worst by {found.largest:.2%}"
+        )
+    if found.worst:
+        summary += ": " + ", ".join(samples.names[position] for position in found.worst)
+        run.warn(f"The board and the simulator disagree: {summary}.")
+    run.note(Details(facts={"board against simulator": summary}))
+    return Outputs(result.folder / OUTPUTS, "device", "the payload on the board")
+
+
+def _on_board(
+    run: Run, stage: Stage, title: str, entry: str, inputs: dict[str, Path]
+) -> StepResult:
+    settings, entry = run.recipe.benchmark, f"recipe_runner.devices.linux.worker:{entry}"
+    return run.do(
+        Step(stage, title, entry, "core", inputs, settings=settings, device=settings.device)
+    )

@@ -23,7 +23,7 @@ class LiteRtEngine:
             library = options["delegate_library"]
             delegates.append(litert.load_delegate(library, options["delegate_options"]))
         resolvers = litert.OpResolverType
-        self._interpreter = litert.Interpreter(
+        self.interpreter = litert.Interpreter(
             model_path=str(file),
             num_threads=options["threads"] or big_cores(),
             experimental_delegates=delegates,
@@ -33,18 +33,18 @@ class LiteRtEngine:
                 else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
             ),
         )
-        self._interpreter.allocate_tensors()
-        self._inputs = [each["index"] for each in self._interpreter.get_input_details()]
-        self._outputs = [each["index"] for each in self._interpreter.get_output_details()]
+        self.interpreter.allocate_tensors()
+        self._inputs = [each["index"] for each in self.interpreter.get_input_details()]
+        self._outputs = [each["index"] for each in self.interpreter.get_output_details()]
 
     def __call__(self, inputs: list[Array]) -> list[Array]:
         for index, value in zip(self._inputs, inputs):
-            self._interpreter.set_tensor(index, np.asarray(value, order="C"))
-        self._interpreter.invoke()
-        return [self._interpreter.get_tensor(index) for index in self._outputs]
+            self.interpreter.set_tensor(index, np.asarray(value, order="C"))
+        self.interpreter.invoke()
+        return [self.interpreter.get_tensor(index) for index in self._outputs]
 
     def close(self) -> None:
-        del self._interpreter
+        del self.interpreter
 
 
 def big_cores() -> int:

@@ -43,7 +43,7 @@ class Model:
         if self.manifest["format"] != FORMAT:
             raise ValueError(f"manifest.json has format {self.manifest['format']}, not {FORMAT}")
         self.fell_back: str | None = None
-        self._parts: list[tuple[Json, Engine]] = []
+        self.parts: list[tuple[Json, Engine]] = []
         try:
             for part in self.manifest["parts"]:
                 self._open(part)
@@ -56,7 +56,7 @@ class Model:
 
     def _open(self, part: Json) -> None:
         module = import_module(f"{__package__}.{part['engine']}_engine")
-        self._parts.append(
+        self.parts.append(
             (part, module.open_part(self.payload / part["file"], part, self.manifest))
         )
 
@@ -119,10 +119,10 @@ class Model:
         count = len(next(iter(samples.values())))
         size = max(count, least)
         tensors = {name: _joined(value, size) for name, value in samples.items()}
-        for part, engine in self._parts:
+        for part, engine in self.parts:
             tensors.update(zip(part["outputs"], engine([tensors[name] for name in part["inputs"]])))
         if self.manifest["efficient_nms"] and not self.fell_back:
-            return {name: tensors[name][:count] for name in self._parts[-1][0]["outputs"]}
+            return {name: tensors[name][:count] for name in self.parts[-1][0]["outputs"]}
         return {
             spec["name"]: _real(
                 _joined(tensors[spec["name"]].reshape(size, *spec["shape"]), count), spec
@@ -131,8 +131,8 @@ class Model:
         }
 
     def close(self) -> None:
-        while self._parts:
-            self._parts.pop()[1].close()
+        while self.parts:
+            self.parts.pop()[1].close()
 
     def __enter__(self) -> Model:
         return self

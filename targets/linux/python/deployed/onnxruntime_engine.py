@@ -14,9 +14,10 @@ _TENSORRT = "TensorrtExecutionProvider"
 
 
 class OnnxRuntimeEngine:
-    def __init__(self, file: Path, part: Json, manifest: Json) -> None:
+    def __init__(self, file: Path, part: Json, manifest: Json, profile: bool = False) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = manifest["options"]["threads"] or 0
+        options.enable_profiling, options.profile_file_prefix = profile, file.stem
         self._part, on_cpu = part, part["device"] == "cpu"
         if on_cpu:
             providers: list[Any] = ["CPUExecutionProvider"]
@@ -27,17 +28,17 @@ class OnnxRuntimeEngine:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             providers = [(_TENSORRT, _provider_options(file, part, manifest))]
-        self._session = onnxruntime.InferenceSession(str(file), options, providers)
-        self._session.disable_fallback()
-        if not on_cpu and _TENSORRT not in self._session.get_providers():
+        self.session = onnxruntime.InferenceSession(str(file), options, providers)
+        self.session.disable_fallback()
+        if not on_cpu and _TENSORRT not in self.session.get_providers():
             raise RuntimeError("ONNX Runtime could not start its TensorRT provider")
 
     def __call__(self, inputs: list[Array]) -> list[Array]:
         feed = dict(zip(self._part["inputs"], inputs))
-        return list(self._session.run(self._part["outputs"], feed))
+        return list(self.session.run(self._part["outputs"], feed))
 
     def close(self) -> None:
-        del self._session
+        del self.session
 
 
 def _provider_options(file: Path, part: Json, manifest: Json) -> dict[str, Any]:

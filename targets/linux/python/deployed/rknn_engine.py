@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from .model import Array, Json
 
 class RknnEngine:
     def __init__(self, file: Path, part: Json, manifest: Json) -> None:
-        self._part, self._runtime = part, RKNNLite()
+        verbose = os.environ.get("RKNN_LOG_LEVEL") == "4"  # then it prints each layer's time
+        self._part, self._runtime = part, RKNNLite(verbose=verbose)
         try:
             self._start(file, manifest)
         except RuntimeError:

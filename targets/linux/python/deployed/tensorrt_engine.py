@@ -28,19 +28,19 @@ class TensorRtEngine:
         if part["device"] == "dla":
             self._runtime.DLA_core = manifest["options"]["dla"]
         self._engine = self._load(file, manifest)
-        self._context = self._engine.create_execution_context()
+        self.context = self._engine.create_execution_context()
         self._stream = cuda.create("cudaStreamCreate")
         self._buffers: dict[str, ctypes.c_void_p] = {}
         for spec in manifest["inputs"]:
-            self._context.set_input_shape(spec["name"], _batched(spec, manifest["batch"][2]))
+            self.context.set_input_shape(spec["name"], _batched(spec, manifest["batch"][2]))
         for name in (*part["inputs"], *part["outputs"]):
             self._buffers[name] = cuda.create(
                 "cudaMalloc", ctypes.c_size_t(self._empty(name).nbytes)
             )
-            self._context.set_tensor_address(name, self._buffers[name].value)
+            self.context.set_tensor_address(name, self._buffers[name].value)
 
     def _load(self, file: Path, manifest: Json) -> Any:
-        kept = cuda.cache_path(file, manifest, trt.__version__).with_suffix(".engine")
+        kept = cuda.cache_path(file, manifest, str(cuda.tensorrt_version())).with_suffix(".engine")
         engine = self._runtime.deserialize_cuda_engine(kept.read_bytes()) if kept.exists() else None
         if engine is None:
             logging.getLogger(__package__).warning("Building %s; this can take minutes.", kept)
@@ -53,7 +53,7 @@ class TensorRtEngine:
 
     def _empty(self, name: str) -> Array:
         dtype = trt.nptype(self._engine.get_tensor_dtype(name))
-        return np.empty(tuple(self._context.get_tensor_shape(name)), dtype)
+        return np.empty(tuple(self.context.get_tensor_shape(name)), dtype)
 
     def _copy(self, name: str, value: Array, direction: int) -> None:
         host, device = ctypes.c_void_p(value.ctypes.data), self._buffers[name]
@@ -63,10 +63,10 @@ class TensorRtEngine:
     def __call__(self, inputs: list[Array]) -> list[Array]:
         inputs = [np.asarray(value, order="C") for value in inputs]
         for name, value in zip(self._part["inputs"], inputs):
-            if not self._context.set_input_shape(name, value.shape):
+            if not self.context.set_input_shape(name, value.shape):
                 raise ValueError(f"the engine does not take {list(value.shape)} for '{name}'")
             self._copy(name, value, cuda.TO_DEVICE)
-        if not self._context.execute_async_v3(self._stream.value):
+        if not self.context.execute_async_v3(self._stream.value):
             raise RuntimeError("TensorRT could not run the engine")
         outputs = [self._empty(name) for name in self._part["outputs"]]
         for name, value in zip(self._part["outputs"], outputs):

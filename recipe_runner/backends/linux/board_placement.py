@@ -1,0 +1,31 @@
+"""Replaces the build's prediction of placement with what a board has shown."""
+
+from recipe_runner.backends.delegation import planner
+from recipe_runner.backends.delegation.findings import delegated_share, placements
+from recipe_runner.backends.delegation.nodes import Flow, Node
+from recipe_runner.details import Details
+from recipe_runner.devices.linux.settings import Placed
+from recipe_runner.figures import figure
+from recipe_runner.run import Run
+
+_REFUSED = "the board's delegate does not take it"
+
+
+def adopt(run: Run, placed: Placed) -> None:
+    if not placed.confirmed:
+        return
+    predicted = {node.name: node for node in run.findings.details.graph}
+    reasons = {name: node.reason for name, node in predicted.items() if node.device == "cpu"}
+    if placed.on_cpu is not None:
+        reasons = {n: reasons.get(n, _REFUSED) for n in placed.on_cpu if n in predicted}
+    nodes = (Node(n.name, n.op, tuple(n.inputs), (n.name,), n.macs) for n in predicted.values())
+    plan = planner.Plan(Flow(tuple(nodes), (), {}), reasons)
+    if surprises := {name: why for name, why in reasons.items() if why == _REFUSED}:
+        if run.recipe.delegate.fallback == "forbid":
+            planner.refuse(plan.flow, surprises)
+        run.warn(f"More stays on the CPU than predicted: {planner.describe(plan.flow, surprises)}.")
+    method = "As the board's runtime placed the nodes."
+    run.record("delegated", figure("delegated", delegated_share(plan), "device", method))
+    run.record("partitions", figure("partitions", len(plan.partitions), "device", method))
+    fast = next((node.device for node in predicted.values() if node.device != "cpu"), "delegate")
+    run.note(Details(graph=placements(plan, fast)))

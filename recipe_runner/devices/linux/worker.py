@@ -1,0 +1,68 @@
+"""The steps that run on a Linux board."""
+
+import tempfile
+from pathlib import Path
+
+from recipe_runner.arrays import Arrays
+from recipe_runner.devices.linux import layers, speed
+from recipe_runner.devices.linux.link import Event
+from recipe_runner.devices.linux.manifest import Manifest
+from recipe_runner.devices.linux.session import Session, last_words
+from recipe_runner.devices.linux.settings import OUTPUTS, Disagreement, Placed
+from recipe_runner.graphs.probing import relative_error
+from recipe_runner.job import Job
+from recipe_runner.recipe.sections.benchmark import Benchmark
+
+# Above a few steps of int8, as a share of an output's largest value.
+_NOTABLE, _MOST_NAMED = 0.05, 10
+
+
+def _files(job: Job) -> dict[str, Path]:
+    return {name: job.inputs[name] for name in ("payload", "samples")}
+
+
+def measure(job: Job) -> Placed:
+    settings, manifest = job.settings(Benchmark), Manifest.read(job.inputs["payload"])
+    seconds, start = settings.soak or settings.duration, list[float]()
+
+    def progress(event: Event) -> None:
+        if event["kind"] == "warm":
+            start.append(event["at"])
+        elif event["kind"] == "window" and settings.soak:
+            job.progress(int(min(event["at"] - start[0], seconds)), max(1, int(seconds)))
+
+    with tempfile.TemporaryDirectory() as folder:
+        alone = layers.write_alone(job.inputs["payload"], manifest, Path(folder))
+        session = Session(settings, {**_files(job), "layers": Path(folder)}, job.out, progress)
+        recording = session.run(["timing.py", str(seconds)], ["layers.py"])
+    speed.record(job, recording, manifest.batch[1], soak=settings.soak is not None)
+    if recording.of("exit")[-1]["code"]:
+        job.warn(f"The board could not time its layers: {last_words(recording)}")
+        return Placed(on_cpu=None, confirmed=False)
+    return layers.record(job, recording, manifest, alone)
+
+
+def evaluate(job: Job) -> Disagreement:
+    simulated = Arrays(job.inputs["simulated"])
+
+    def progress(event: Event) -> None:
+        if "done" in event:
+            job.progress(event["done"], len(simulated))
+
+    Session(job.settings(Benchmark), _files(job), job.out / OUTPUTS, progress).run(["evaluate.py"])
+    return compare(simulated, Arrays(job.out / OUTPUTS))
+
+
+def compare(simulated: Arrays, board: Arrays) -> Disagreement:
+    differences = {
+        position: min(max(relative_error(ours[name], theirs[name]) for name in shared), 1e9)
+        for position, (ours, theirs) in enumerate(zip(simulated, board, strict=True))
+        if (shared := ours.keys() & theirs.keys())
+    }
+    notable = [position for position, value in differences.items() if value > _NOTABLE]
+    return Disagreement(
+        compared=len(differences),
+        largest=max(differences.values(), default=0),
+        count=len(notable),
+        worst=sorted(notable, key=differences.__getitem__, reverse=True)[:_MOST_NAMED],
+    )

@@ -1,0 +1,78 @@
+"""timing.py SECONDS: runs the model over and over, and reports how long it takes."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from itertools import cycle
+from pathlib import Path
+
+from deployed import Model
+from feeding import batches, open_model, tell
+
+WARM_UP_SHARE, LONGEST_WARM_UP, FEWEST_WARM_UPS = 0.2, 2.0, 2
+WINDOWS, LONGEST_WINDOW, FEWEST_RUNS = 20, 5.0, 10
+
+
+def durations(model: Model) -> Iterator[float]:
+    for row in cycle(batches(model.manifest)):
+        start = time.perf_counter()
+        model.run(row)
+        yield time.perf_counter() - start
+
+
+def window(runs: Iterator[float], seconds: float, fewest: int = 1) -> list[float]:
+    times: list[float] = []
+    end = time.monotonic() + seconds
+    while len(times) < fewest or time.monotonic() < end:
+        times.append(next(runs))
+    return times
+
+
+def cpu_ticks() -> tuple[int, int]:
+    """Busy and in all, over every core."""
+    ticks = [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
+    return sum(ticks) - sum(ticks[3:5]), sum(ticks)
+
+
+def peak_memory() -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
+
+
+def main(seconds: float) -> None:
+    began = time.perf_counter()
+    with open_model() as model:
+        start_up, runs = time.perf_counter() - began, durations(model)
+        tell("progress")
+        first = next(runs)
+        tell("progress")
+        window(runs, min(seconds * WARM_UP_SHARE, LONGEST_WARM_UP), FEWEST_WARM_UPS)
+        tell("warm")
+        # Buckets 0.1% apart keep a long soak's memory flat.
+        buckets, count = Counter[int](), 0
+        before, began, own = cpu_ticks(), time.perf_counter(), time.process_time()
+        while count < FEWEST_RUNS or time.perf_counter() - began < seconds:
+            times = window(runs, min(seconds / WINDOWS, LONGEST_WINDOW))
+            buckets.update(round(1000 * math.log(each)) for each in times)
+            count += len(times)
+            tell("window", latency=statistics.median(times))
+        elapsed, after = time.perf_counter() - began, cpu_ticks()
+        tell(
+            "timing",
+            start_up=start_up,
+            first=first,
+            runs=[(math.exp(bucket / 1000), n) for bucket, n in sorted(buckets.items())],
+            seconds=elapsed,
+            cpu_load=(after[0] - before[0]) / max(after[1] - before[1], 1),
+            own_cores=(time.process_time() - own) / elapsed,
+            peak_bytes=peak_memory(),
+        )
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]))
