@@ -45,7 +45,7 @@ def test_contiguous_moves_and_shape_arithmetic_need_no_code():
 
 def test_layers_that_share_weights_store_them_once():
     b = ModelBuilder()
-    operator_cases.dense_with_tied_weights(b, "int8")
+    operator_cases.dense_with_tied_weights(b, "int16")
     first, *others = (layer.constant_bytes for layer in compile_graph(b.graph(), "net").layers)
     assert first > 150 * 41 > 10 * max(others)
 

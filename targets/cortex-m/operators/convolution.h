@@ -24,10 +24,9 @@ struct rr_filter_bank {
     struct rr_filters filters;
     struct rr_matrix matrix; /* by group, then by part */
     int32_t parts;           /* runs of columns, each short enough to sum in 32 bits */
-    /* Null where the matrix's offsets cover them. They cannot if other layers share the matrix,
-     * or if a bias is too large. */
-    const void *biases;      /* int64 if the channels are wide, else int32 */
-    const int32_t *row_sums; /* to take the input's zero point away */
+    /* int64 if the channels are wide, else int32. Null where they are the matrix's offsets, which
+     * they cannot be if they are too large or if other layers share the matrix. */
+    const void *biases;
     int32_t input_zero_point;
     struct rr_channels channels;
 };
@@ -41,13 +40,12 @@ RR_INLINE void rr_convolve_pixel(const struct rr_filter_bank *c, const void *ima
     const int32_t bytes = f->image.depth / f->groups * width;
     const struct rr_channels channels = c->channels;
     const void *const biases = c->biases;
-    const int32_t *const row_sums = width == 1 ? c->row_sums : 0, zero_point = c->input_zero_point;
     rr_i16 *const vector = scratch;
     rr_i32 *const sums = (rr_i32 *)scratch + 2 * c->matrix.words * parts;
     void *const patch = width == 1 ? (void *)(sums + 4 * blocks) : scratch;
     for (int32_t group = 0; group < f->groups; group++) {
         rr_gather_patch(&f->image, (const uint8_t *)image + group * bytes, y, x,
-                        f->image.depth * width, bytes, zero_point, patch);
+                        f->image.depth * width, bytes, c->input_zero_point, patch);
         if (width == 1)
             rr_widen(&c->matrix, patch, vector);
         for (int32_t part = 0; part < parts; part++)
@@ -60,8 +58,6 @@ RR_INLINE void rr_convolve_pixel(const struct rr_filter_bank *c, const void *ima
             if (biases)
                 sum += wide ? ((const int64_t *)biases)[channel]
                             : ((const int32_t *)biases)[channel];
-            if (row_sums)
-                sum -= (int64_t)zero_point * row_sums[channel];
             rr_put(out, channel, width, rr_finish_channel(sum, channel, &channels, wide));
         }
     }

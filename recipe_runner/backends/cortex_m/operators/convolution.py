@@ -12,10 +12,9 @@ from recipe_runner.backends.cortex_m.compiler.kernel import Kernel, Site
 from recipe_runner.backends.cortex_m.compiler.window import Axis
 from recipe_runner.backends.cortex_m.operators import checks, matmul, matrices, scaling, weighted
 from recipe_runner.backends.cortex_m.operators.weighted import Image
-from recipe_runner.graphs.tflite.graph import Array, Node
+from recipe_runner.graphs.tflite.graph import Array, Graph, Node
 
-# The first is about the size of the code that shares weights.
-_SMALL_WASTE, _LARGE_WASTE = 2 * 1024, 16 * 1024
+_TOLERABLE_WASTE = 1024
 _HEADER = ("operators/convolution.h",)
 
 
@@ -64,20 +63,10 @@ def fully_connected(node: Node, site: Site) -> Kernel:
     return _kernel(node, 0, 2, [only], site)
 
 
-def lower_tied(node: Node, site: Site) -> Kernel | None:
-    """Comes before the fast kernels, which would each pack the weights with their own biases."""
-    if node.op == "FULLY_CONNECTED" and _is_tied(node, site):
-        return checks.lowered(fully_connected, node, site)
-    return None
-
-
-def _is_tied(node: Node, site: Site) -> bool:
+def _is_tied(node: Node, graph: Graph) -> bool:
     """Whether a copy of the weights for each reader, as in an unrolled RNN, would cost too much."""
-    weights = node.optional_input(1)
-    if weights is None or not weights.is_constant:
-        return False
-    spare_bytes = (len(site.graph.consumers(weights)) - 1) * weights.nbytes
-    return spare_bytes > (_SMALL_WASTE if site.style.save_flash else _LARGE_WASTE)
+    weights = node.input(1)
+    return (len(graph.consumers(weights)) - 1) * weights.nbytes > _TOLERABLE_WASTE
 
 
 def transpose_conv(node: Node, site: Site) -> Kernel:
@@ -177,25 +166,17 @@ def _integer_pass(
     parts = _parts(each.weights, reach) if channels.wide else each.weights[:, None]
     offsets = np.zeros(parts.shape[:3], np.int64)
     offsets[:, 0] = biases.reshape(groups, filters)
-    tied = _is_tied(node, site)
     too_large = channels.wide and matrices.largest_sum(parts, reach, offsets) >= 2**31
-    if tied or too_large:
-        matrix = matrices.pack(parts, 0 * offsets, replace(tensor, quantization=None), site.style)
-    else:
-        matrix = matrices.pack(parts, offsets, tensor, site.style)
-    constants = {
-        key: matrix.data,
-        "biases": biases.astype(np.int64 if channels.wide else np.int32),
-        f"sums{number}": each.weights.sum(axis=2, dtype=np.int32),
-    }
+    apart = biases.any() and (too_large or _is_tied(node, site.graph))
+    matrix = matrices.pack(parts, 0 * offsets if apart else offsets, tensor, site.style)
+    constants = {key: matrix.data, "biases": biases.astype(np.int64 if channels.wide else np.int32)}
     layer = c_text.struct(
         "rr_filter_bank",
         f"pass{number}",
         filters=each.filters,
         matrix=matrix.initializer(key),
         parts=parts.shape[1],
-        biases="$biases" if (tied or too_large) and biases.any() else 0,
-        row_sums=f"$sums{number}" if tied and tensor.zero_point else 0,
+        biases="$biases" if apart else 0,
         input_zero_point=tensor.zero_point,
         channels=channels.initializer,
     )
