@@ -1,15 +1,26 @@
-"""Spells a product with a constant matrix as the dense layer for which targets have kernels."""
+"""Respells what converters write in float, with operators for which every target has kernels."""
 
 from dataclasses import replace
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from recipe_runner.graphs.tflite.editing import Activation, Links, values_of
+from recipe_runner.graphs.tflite.editing import Activation, Links, become, values_of
 from recipe_runner.graphs.tflite.graph import Graph, Node, Tensor
 
 
+def split_unit_clamps(graph: Graph) -> None:
+    """TFLite Micro has no RELU_0_TO_1, which a hard sigmoid ends in."""
+    for node in list(graph.nodes):
+        if node.op == "RELU_0_TO_1" and node.output.type_name == "float32":
+            rectified = replace(node.output, name=f"{node.name}/relu")
+            one = Tensor.constant(f"{node.name}/one", np.ones((), np.float32))
+            graph.nodes.insert(graph.nodes.index(node), Node("RELU", node.inputs, [rectified]))
+            become(node, Node("MINIMUM", [rectified, one], node.outputs))
+
+
 def prefer_dense(graph: Graph) -> None:
+    """A product with a constant matrix becomes a dense layer, and the sum after it its bias."""
     links = Links(graph)
     for node in list(graph.nodes):
         if node.op == "BATCH_MATMUL" and node.output.type_name == "float32":
