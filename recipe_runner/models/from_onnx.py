@@ -19,6 +19,7 @@ from recipe_runner.models.checks import (
     check_conversion,
     model_name,
     refuse_nan,
+    refuse_undefined,
 )
 from recipe_runner.models.formats import FETCH_AGAIN
 from recipe_runner.models.inference import require_static, write_outputs
@@ -35,8 +36,7 @@ _DYNAMIC = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLS
 
 
 def to_onnx(job: Job) -> Converted:
-    model = _load(job)
-    return finish(job, model, _runner(model))
+    return finish(job, _load(job))
 
 
 def to_symmetric(job: Job) -> Converted:
@@ -58,25 +58,27 @@ def run_graph(job: Job) -> HostRun:
 def finish(
     job: Job,
     model: onnx.ModelProto,
-    source: Callable[[Row], Row],
+    source: Callable[[Row], Row] | None = None,
     label: str = "the conversion to static ONNX",
     *,
     rounds: bool = False,
 ) -> Converted:
     """Write a model that has static inputs in the form that later stages count on: one file, static
-    outputs, named nodes, no functions. Check it against its source."""
+    outputs, named nodes, no functions. Check it against its source, unless it is still that."""
     refuse_nan(_float_weights(model))
-    model = _lower_opset(job, inliner.inline_local_functions(model) if model.functions else model)
-    name_nodes(model)
-    converted = _runner(model)
-    first, second = (converted(row) for row in probes(signature_of(model), 2))
-    require_static({name: values.shape for name, values in first.items()}, second)
-    for output in model.graph.output:
-        _set_shape(output, first[output.name].shape)
-    signature = signature_of(model)
-    check_conversion(job, signature, source, converted, label, rounds=rounds)
-    (job.out / "model.onnx").write_bytes(model.SerializeToString(deterministic=True))
-    return Converted(signature=signature, precision=precision_of(model))
+    plain = _lower_opset(job, inliner.inline_local_functions(model) if model.functions else model)
+    name_nodes(plain)
+    converted = _runner(plain)
+    answers = [converted(row) for row in probes(signature_of(plain), 2)]
+    refuse_undefined(answers)
+    require_static({name: values.shape for name, values in answers[0].items()}, answers[1])
+    for output in plain.graph.output:
+        _set_shape(output, answers[0][output.name].shape)
+    signature = signature_of(plain)
+    if source or plain is not model:
+        check_conversion(job, signature, source or _runner(model), converted, label, rounds=rounds)
+    (job.out / "model.onnx").write_bytes(plain.SerializeToString(deterministic=True))
+    return Converted(signature=signature, precision=precision_of(plain))
 
 
 def precision_of(model: onnx.ModelProto) -> str:

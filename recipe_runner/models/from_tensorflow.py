@@ -7,6 +7,7 @@ from recipe_runner.errors import InputError
 from recipe_runner.graphs.tflite import flatbuffer
 from recipe_runner.graphs.tflite.edges import name_edges
 from recipe_runner.graphs.tflite.graph import Graph, Tensor
+from recipe_runner.graphs.tflite.portable import split_unit_clamps
 from recipe_runner.graphs.tflite.runner import LiteRT
 from recipe_runner.graphs.tflite.static import settle_shapes
 from recipe_runner.job import Job
@@ -31,6 +32,7 @@ def to_tflite(job: Job) -> Converted:
         _renamed(inputs, [spec.name for spec in source.inputs]),
         _renamed(outputs, source.output_names),
     )
+    split_unit_clamps(graph)
     settle_shapes(graph, [spec.shape for spec in source.inputs])
     converted = from_tflite.save(job, graph)
     label = "the conversion to TFLite"

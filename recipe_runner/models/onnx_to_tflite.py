@@ -11,13 +11,13 @@ import numpy as np
 import onnx
 import onnx2tf
 import onnxsim
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from recipe_runner.arrays import Array
-from recipe_runner.graphs.onnx.index import GraphIndex, signature_of
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.onnx.index import GraphIndex, attribute, set_attribute, signature_of
 from recipe_runner.graphs.onnx.runner import OnnxRunner
 from recipe_runner.graphs.tflite import flatbuffer
-from recipe_runner.graphs.tflite.dense import prefer_dense
 from recipe_runner.graphs.tflite.edges import name_edges
 from recipe_runner.graphs.tflite.editing import remove_dead, reshape_node
 from recipe_runner.graphs.tflite.graph import Graph, Tensor
@@ -27,6 +27,7 @@ from recipe_runner.graphs.tflite.passes.constants import fold_constants
 from recipe_runner.graphs.tflite.passes.pads import fold_pads
 from recipe_runner.graphs.tflite.passes.reshapes import drop_no_ops
 from recipe_runner.graphs.tflite.passes.transposes import cancel_transposes
+from recipe_runner.graphs.tflite.portable import prefer_dense, split_unit_clamps
 from recipe_runner.graphs.tflite.runner import LiteRT
 from recipe_runner.graphs.tflite.static import settle_shapes
 from recipe_runner.graphs.tflite.versions import update_versions
@@ -45,6 +46,9 @@ def to_tflite(job: Job) -> Converted:
     hint = "Cut that part off with model.outputs, or choose a target that runs ONNX."
     with blaming_the_model("the model does not convert to TFLite", hint):
         graph = _run_onnx2tf(_with_plain_edges(model))
+    if lacking := sorted({node.kind for node in graph.nodes if node.custom_code}):
+        names = ", ".join(name.removeprefix("ONNX_") for name in lacking)
+        raise InputError(f"onnx2tf cannot convert this model's {names}", hint, key="model")
     _restore_edges(graph, signature)
     settle_shapes(graph, [spec.shape for spec in signature.inputs])
     _tidy(graph)
@@ -52,7 +56,7 @@ def to_tflite(job: Job) -> Converted:
         fuse_quantization(graph, scales)
     update_versions(graph)
     converted = from_tflite.save(job, graph)
-    source, result = OnnxRunner(job.inputs["model"]).run, LiteRT(graph, "builtin").run
+    source, result = OnnxRunner(job.inputs["model"]).run, LiteRT(graph).run
     rounds = precision != "fp32"
     check_conversion(job, signature, source, result, "the conversion to TFLite", rounds=rounds)
     return converted
@@ -75,7 +79,34 @@ def _with_plain_edges(model: onnx.ModelProto) -> onnx.ModelProto:
         output.CopyFrom(helper.make_tensor_value_info(flat, kind, (1, size)))
     rename_edges(graph, _neutral("input", len(graph.input)), _neutral("output", len(graph.output)))
     simplified: onnx.ModelProto = onnxsim.simplify(model)[0]
+    _lift_grouped_convolutions(simplified)
     return simplified
+
+
+def _lift_grouped_convolutions(model: onnx.ModelProto) -> None:
+    """onnx2tf takes groups only in two dimensions, so a 1-D convolution gets a height of one."""
+    graph, index = model.graph, GraphIndex(model)
+    for position, node in reversed(list(enumerate(graph.node))):
+        grouped = node.op_type == "Conv" and attribute(node, "group", 1) > 1
+        weights = index.input_value(node, 1) if grouped else None
+        if weights is None or weights.ndim != 3 or weights.shape[1] == 1:
+            continue
+        source, result = node.input[0], node.output[0]
+        batch, channels, length = index.shape(source)
+        constants = {
+            f"{result}/weights": weights[:, :, None],
+            f"{result}/2d_shape": np.array([batch, channels, 1, length]),
+            f"{result}/1d_shape": np.array(index.shape(result)),
+        }
+        graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in constants.items())
+        node.input[:2], node.output[0] = [f"{result}/in", f"{result}/weights"], f"{result}/out"
+        for name in ("kernel_shape", "strides", "dilations"):
+            set_attribute(node, name, (given := attribute(node, name)) and [1, *given])
+        set_attribute(node, "pads", (pads := attribute(node, "pads")) and [0, pads[0], 0, pads[1]])
+        before = helper.make_node("Reshape", [source, f"{result}/2d_shape"], node.input[:1])
+        after = helper.make_node("Reshape", [node.output[0], f"{result}/1d_shape"], [result])
+        graph.node.insert(position + 1, after)
+        graph.node.insert(position, before)
 
 
 def _neutral(side: str, count: int) -> list[str]:
@@ -95,6 +126,7 @@ def _run_onnx2tf(model: onnx.ModelProto) -> Graph:
                 output_folder_path=folder,
                 keep_shape_absolutely_input_names=[value.name for value in model.graph.input],
                 not_use_onnxsim=True,
+                disable_group_convolution=True,
                 verbosity="error",
             )
         except SystemExit:
@@ -121,6 +153,7 @@ def _restore_edges(graph: Graph, signature: Signature) -> None:
 def _tidy(graph: Graph) -> None:
     """Quantization comes before slimming, and would round at each of these needless nodes."""
     fold_constants(graph, LiteRT, expand=True)
+    split_unit_clamps(graph)
     for clean in (cancel_transposes, drop_no_ops, prefer_dense, fold_activations, fold_pads):
         clean(graph)
         remove_dead(graph)

@@ -5,9 +5,12 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from recipe_runner.arrays import Arrays, ArrayWriter
+from recipe_runner.graphs.onnx.runner import OnnxRunner
+from recipe_runner.graphs.probing import probes, worst_output
 from recipe_runner.graphs.tflite import counting, flatbuffer
 from recipe_runner.graphs.tflite.runner import LiteRT, TfliteMicro
 from recipe_runner.models import steps
@@ -16,6 +19,7 @@ from recipe_runner.toolchains.catalog import find_toolchain
 from recipe_runner.toolchains.install import install
 from tests.support import needs
 from tests.support.engines import run_of
+from tests.support.onnx_graphs import onnx_graph
 
 pytestmark = pytest.mark.xdist_group("converters")
 
@@ -49,3 +53,12 @@ def test_q_dq_becomes_an_int8_graph_without_calibration(tmp_path, shared_cache):
     assert counting.integer_macs(graph) == counting.total_macs(graph)
     assert counting.operator_counts(graph)["FULLY_CONNECTED"] == 3
     assert not [warning for warning in run.findings.warnings if "differ" in warning]
+
+
+def test_a_grouped_1d_convolution_and_a_hard_sigmoid_reach_tflite_micro(tmp_path, shared_cache):
+    body = "c = Conv<group=2, pads=[2,1], strides=[2]>(x, w)  y = HardSigmoid(c)"
+    onnx.save(onnx_graph(body, "float[1,4,9] x", w=(6, 2, 4)), tmp_path / "net.onnx")
+    with run_of(recipe(tmp_path, "net.onnx"), shared_cache) as run:
+        micro = TfliteMicro(steps.convert(run, "tflite").file.read_bytes())
+    row = list(probes(micro.signature))[1]
+    assert worst_output(OnnxRunner(tmp_path / "net.onnx").run(row), micro.run(row))[0] < 1e-5

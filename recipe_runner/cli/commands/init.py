@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> ExitCode:
             shutil.copyfile(survey.noise(trial, model.signature), noise)
     source = _section(plan.recipe.model, file.parent)
     target = _reference(plan.target, file.parent)
-    starter = Starter(name, source, model, plan.target, target, noise and noise.name)
+    starter = Starter(name, source, model, plan.target, target, noise.name if noise else None)
     file.write_text(starter.text(), encoding="utf-8")
     if noise:
         warning = f"the model fits only as int8, and {noise} is noise: calibrate it on real inputs."

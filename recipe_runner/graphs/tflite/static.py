@@ -40,10 +40,12 @@ def settle_shapes(graph: Graph, input_shapes: Sequence[Shape]) -> None:
 
 
 def _observe(graph: Graph) -> list[list[Shape]]:
-    """The shape of each tensor, after each of two invokes."""
+    """The shape of each tensor after an invoke, and after another if values might decide one."""
+    computed = [tensor for node in graph.nodes for tensor in node.outputs]
+    may_vary = any(tensor.type_name in ("int32", "int64", "bool") for tensor in computed)
     runner = LiteRT(graph, "builtin")
     observed = []
-    for row in probes(runner.signature, 2):
+    for row in probes(runner.signature, 2 if may_vary else 1):
         runner.invoke([to_tensor(row[spec.name], spec) for spec in runner.signature.inputs])
         found = {t["index"]: t["shape"].tolist() for t in runner.interpreter.get_tensor_details()}
         observed.append([tuple(found.get(i, t.shape)) for i, t in enumerate(graph.tensors)])

@@ -73,7 +73,7 @@ def store_as_int8(node: Node, input_scale: float, known_scales: Array | None) ->
 def _precise(bias: Tensor) -> Array:
     """float32 would lose the low bits of a large integer."""
     scales = np.array(bias.quantization.scales) if bias.quantization else np.ones(1)
-    return np.ravel(bias.data).astype(np.float64) * scales
+    return np.asarray(bias.data).ravel().astype(np.float64) * scales
 
 
 def _symmetric(name: str, steps: Array, dtype: str, scales: Array, axis: int) -> Tensor:

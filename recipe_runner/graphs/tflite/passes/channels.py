@@ -78,7 +78,7 @@ def _bias_without(sink: Node, drop: Array, values: Array) -> Tensor | None:
     integer = source.dtype.kind != "f"
     wide = np.int64 if integer else np.float64
     sums = _by_channel(sink, len(drop))[..., drop].sum(axis=1, dtype=wide)
-    total = np.ravel(bias.data) + sums @ (values[drop].astype(wide) - source.zero_point)
+    total = np.asarray(bias.data).ravel() + sums @ (values[drop].astype(wide) - source.zero_point)
     data = total.astype(bias.dtype)
     return None if integer and (data != total).any() else replace(bias, shape=data.shape, data=data)
 

@@ -71,7 +71,7 @@ def _pinned(layer: Node, weights: Array, fixed: Array) -> Array:
     low, high = bounds.min - source.zero_point, bounds.max - source.zero_point
     plus = np.maximum(weights, 0).sum(axis=1, dtype=np.float64)
     minus = np.minimum(weights, 0).sum(axis=1, dtype=np.float64)
-    base = fixed + (0 if bias is None else np.ravel(bias.data))
+    base = fixed + (0 if bias is None else np.asarray(bias.data).ravel())
     sums = base + np.stack([plus * low + minus * high, plus * high + minus * low])
     sums += np.array([[-1], [1]]) * (_SLACK_STEPS + _SLACK_SHARE * np.abs(sums))
     quantization = layer.input(1).quantization

@@ -57,7 +57,7 @@ def _is_idle(node: Node) -> bool:
         return strides is not None and bool((strides == 1).all())
     if node.op in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
         single = node.options.filterHeight == node.options.filterWidth == 1
-        return single and fused_activation(node) == Activation.NONE
+        return bool(single) and fused_activation(node) == Activation.NONE
     if node.op == "CONCATENATION":
         return len(node.inputs) == 1 and not fused_activation(node)
     return node.op in _IDLE_IF_SAME_FORM
