@@ -50,7 +50,8 @@ def tests(session: nox.Session) -> None:
         session.run(tools / "ruff", "format", "--check", ".")
         session.run(tools / "mypy")
     workers = ["--numprocesses", "2", "--dist", "loadgroup"]
-    session.run(tools / "pytest", *workers, *session.posargs)
+    no_registry = {"RECIPE_RUNNER_BASE_IMAGE": "recipe-runner-base:debian"}
+    session.run(tools / "pytest", *workers, *session.posargs, env=no_registry)
 
 
 @nox.session(default=False)

@@ -1,5 +1,7 @@
 """What all executors share: the order that they get, and how a worker's end is read."""
 
+import errno
+import os
 import shutil
 import signal
 import threading
@@ -14,12 +16,13 @@ from recipe_runner.engine.listener import Listener, Task
 from recipe_runner.engine.options import Limits
 from recipe_runner.engine.worker import main, messages
 from recipe_runner.engine.worker.messages import Reply, Request
+from recipe_runner.engine.worker.perform import disk_error
 from recipe_runner.errors import ToolError
 from recipe_runner.locks import CancelledError
 
 TAIL_LINES = 15
 LONGEST_LINE = 1 << 16
-NEARLY_FULL = 4 << 20
+NEARLY_FULL = 1 << 20
 
 FIXED_ENVIRONMENT = {
     "LC_ALL": "C.UTF-8",
@@ -133,6 +136,10 @@ def read_reply(order: Order, ending: Ending) -> Reply:
     order.output.flush()
     if order.stop.is_set():
         raise CancelledError
+    # Tools meet a full disk with any kind of error, or with a short file and no error at all.
+    disk = shutil.disk_usage(order.work)
+    if disk.total and disk.free < NEARLY_FULL:
+        raise disk_error(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
     file = order.work / messages.REPLY
     if ending.status != 0 or not file.is_file() or file.is_symlink():
         raise _crash(order, ending)
@@ -144,11 +151,6 @@ def read_reply(order: Order, ending: Ending) -> Reply:
 
 def _crash(order: Order, ending: Ending) -> ToolError:
     step, lines = order.task.step, list(order.output.lines)
-    if shutil.disk_usage(order.work).free < NEARLY_FULL:
-        return ToolError(
-            f"the cache's disk became full during '{step.title}'",
-            "Make room with `recipe-runner cache prune`, or name another folder with --cache.",
-        )
     order.save_log()
     how, hint = _death(ending.status, order.limits)
     tail = "".join(f"\n  {line[:300]}" for line in lines[-TAIL_LINES:])

@@ -1,5 +1,14 @@
 import pytest
 
+from recipe_runner.engine.containers.images import DEBIAN_BASE
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_image_registry():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RECIPE_RUNNER_BASE_IMAGE", DEBIAN_BASE)
+        yield
+
 
 @pytest.fixture
 def cache(tmp_path):

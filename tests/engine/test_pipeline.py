@@ -144,7 +144,7 @@ cp -r disk/out out
 
 
 def test_a_full_disk_is_a_clear_error_and_the_next_run_is_right(product, reference):
-    """The cache, and in the end the output, fill a real file system in a namespace of the test's."""
+    """A real file system fills up, in a mount namespace of the test's own."""
     unshare = [needs.program("unshare"), "--map-root-user", "--mount"]
     if run([*unshare, "true"], product.folder).code != 0:
         needs.missing("this user may not make a mount namespace")
@@ -156,7 +156,7 @@ def test_a_full_disk_is_a_clear_error_and_the_next_run_is_right(product, referen
     (product.folder / "disk").mkdir()
     deploy = [sys.executable, "-m", "recipe_runner", "deploy", DEMO, "--out", "disk/out"]
     command = [*unshare, "sh", "-c", ON_A_SMALL_DISK, "sh", *deploy, "--cache", "disk"]
-    spare = [4, 100, 400, 900]
+    spare = [4, 400, 1500]
     done = run(command, product.folder, **product.variables, SPARE_KIB=" ".join(map(str, spare)))
     assert done.code == 0
     assert done.text.count("exit code 4") == len(spare)

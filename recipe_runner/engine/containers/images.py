@@ -54,6 +54,8 @@ class Images:
         names = [self._named_base] if self._named_base else [OFFICIAL_BASE, DEBIAN_BASE]
         if present := next(filter(self._id, names), None):
             return present
+        if self._named_base == DEBIAN_BASE:
+            return None
         return names[0] if _registry_offers(names[0]) else None
 
     def ensure(self, toolchain: Toolchain, say: Say, *, rebuild: bool = False) -> str:
@@ -73,9 +75,11 @@ class Images:
         return None
 
     def _base(self, say: Say) -> str:
-        if base := self.base_at_hand() or self._named_base:
+        if base := self.base_at_hand():
             return base
-        say("No image registry answers: making the base from Debian's packages")
+        if self._named_base not in ("", DEBIAN_BASE):
+            return self._named_base  # The build says what is wrong with it.
+        say("No registry offers a base image: making one from Debian's packages")
         with tempfile.TemporaryDirectory() as scratch:
             archive = Path(scratch, "root.tar")
             debian.write_root_archive(archive, Path(scratch))
