@@ -36,8 +36,8 @@ def main() -> int:
     if not (models / arguments.model).exists():
         export(arguments.model, models / arguments.model)
     recipe = ROOT / "recipes" / "speech" / RECIPES[arguments.model]
-    runner = Path(sys.executable).with_name("recipe-runner")
-    return subprocess.run([runner, "deploy", recipe, *options], check=False).returncode
+    runner = [sys.executable, "-m", "recipe_runner"]
+    return subprocess.run([*runner, "deploy", str(recipe), *options], check=False).returncode
 
 
 if __name__ == "__main__":

@@ -41,5 +41,8 @@ def test_one_recipe_gives_four_bundles_within_a_point_and_a_half(product):
     assert product(*on_orin, "--set=accept.throughput.evidence=estimated", DATA=data).code == 0
 
     # A fallback that costs no MACs still fails a limit on partitions.
-    split = ("--set=delegate.ops.deny=[SOFTMAX]", "--set=accept.partitions={max: 1, evidence: estimated}")
+    split = (
+        "--set=delegate.ops.deny=[SOFTMAX]",
+        "--set=accept.partitions={max: 1, evidence: estimated}",
+    )
     assert product("deploy", RECIPE, "--set=target=jetson-orin", *split, DATA=data).code == 1

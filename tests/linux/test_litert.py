@@ -10,9 +10,6 @@ from recipe_runner.data.tasks.speech import ctc_greedy
 from recipe_runner.errors import InputError, ToolError
 from recipe_runner.graphs.tflite import flatbuffer
 from recipe_runner.graphs.tflite.runner import LiteRT
-from recipe_runner.toolchains.catalog import Toolchain
-from recipe_runner.toolchains.provision import interpreter
-from tests.support import needs
 from tests.support.linux_payloads import build, network, package_of
 from tests.support.tflite_builder import ModelBuilder
 

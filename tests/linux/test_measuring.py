@@ -98,10 +98,17 @@ def test_addresses():
 
 
 def test_a_soak_shows_drift_heat_and_throttling():
-    events = [{"kind": "sensors", "at": 0, "files": {"/z/temp": "99000"}}, {"kind": "warm", "at": 1}]
+    events = [
+        {"kind": "sensors", "at": 0, "files": {"/z/temp": "99000"}},
+        {"kind": "warm", "at": 1},
+    ]
     for second in range(1, 21):
         hot = second > 15
-        files = {"/z/temp": f"{60 + second}000", "/c/type": "cpufreq", "/c/cur_state": str(int(hot))}
+        files = {
+            "/z/temp": f"{60 + second}000",
+            "/c/type": "cpufreq",
+            "/c/cur_state": str(int(hot)),
+        }
         events.append({"kind": "sensors", "at": second + 0.5, "files": files})
         events.append({"kind": "window", "at": second + 1, "latency": 0.012 if hot else 0.010})
     timing = {"runs": [(0.010, 1500), (0.012, 480), (0.5, 20)], "seconds": 20, "first": 0.1}
@@ -153,7 +160,9 @@ def measured_here(tmp_path_factory):
         patch.setenv("PATH", str(folder), prepend=os.pathsep)
         benchmark = {"device": "local", "duration": "1 s"}
         delegate = {"ops": {"deny": ["ADD"]}}
-        return build(folder, network("float32"), "linux-cpu", benchmark=benchmark, delegate=delegate)
+        return build(
+            folder, network("float32"), "linux-cpu", benchmark=benchmark, delegate=delegate
+        )
 
 
 def test_this_machine_as_the_device(measured_here):
@@ -168,7 +177,9 @@ def test_this_machine_as_the_device(measured_here):
 
 def test_the_boards_placement_overrides_the_prediction(tmp_path):
     for fallback in ("allow", "forbid"):
-        built = build(tmp_path, network(), "linux-cpu", infer=False, delegate={"fallback": fallback})
+        built = build(
+            tmp_path, network(), "linux-cpu", infer=False, delegate={"fallback": fallback}
+        )
         first = built.run.findings.details.graph[0].name
         placed = Placed(on_cpu=[first], confirmed=True)
         if fallback == "forbid":

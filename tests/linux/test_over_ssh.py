@@ -28,10 +28,10 @@ ENDLESS = [
 @pytest.fixture(scope="module")
 def board(tmp_path_factory, old_runtime):
     (packages,) = old_runtime.parents[1].glob("lib/python*/site-packages")
-    with ssh_board(tmp_path_factory.mktemp("board"), packages) as it:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("PATH", str(it.folder), prepend=os.pathsep)
-            yield it
+    folder = tmp_path_factory.mktemp("board")
+    with ssh_board(folder, packages) as it, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(folder), prepend=os.pathsep)
+        yield it
 
 
 @pytest.fixture(scope="module")

@@ -87,5 +87,7 @@ def _configure(folder, port):
         f"  UserKnownHostsFile {folder}/known_hosts\n"
     )
     real, here = needs.program("ssh"), shlex.quote(str(folder))
-    (folder / "ssh").write_text(f'#!/bin/sh\necho $$ > {here}/pid\nexec {real} -F {here}/config "$@"\n')
+    (folder / "ssh").write_text(
+        f'#!/bin/sh\necho $$ > {here}/pid\nexec {real} -F {here}/config "$@"\n'
+    )
     (folder / "ssh").chmod(0o755)

@@ -24,7 +24,7 @@ def report(job: Job, plan: Plan, costs: Costs, evidence: Evidence, source: str) 
     )
     job.record("partitions", len(partitions), evidence, f"On {device} and on the CPU, by {source}.")
     job.details.graph = placements(plan, device)
-    job.details.facts["partitions"] = _summaries(plan, costs)
+    job.details.facts["partitions"] = summaries(plan, device, costs)
     if plan.on_cpu:
         following = {node.name for node in nodes if node.companion in plan.on_cpu}
         causes = {name: why for name, why in plan.on_cpu.items() if name not in following}
@@ -77,13 +77,13 @@ def placements(plan: Plan, device: str) -> list[Placement]:
     ]
 
 
-def _summaries(plan: Plan, costs: Costs) -> list[JsonValue]:
+def summaries(plan: Plan, device: str, costs: Costs | None = None) -> list[JsonValue]:
     lines: list[JsonValue] = []
     for number, partition in enumerate(plan.partitions):
         macs = sum(node.macs for node in partition.nodes)
-        where = costs.accelerator.name if partition.accelerated else "cpu"
+        where = device if partition.accelerated else "cpu"
         line = f"{number}: {where}, {len(partition.nodes)} nodes, {macs:,} MACs"
-        if partition.accelerated:
+        if costs and partition.accelerated:
             line += f", estimated speed-up {costs.speedup(plan.flow, partition):.1f}"
         lines.append(line)
     return lines

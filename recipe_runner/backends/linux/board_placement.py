@@ -1,7 +1,7 @@
 """Replaces the build's prediction of placement with what a board has shown."""
 
 from recipe_runner.backends.delegation import planner
-from recipe_runner.backends.delegation.findings import delegated_share, placements
+from recipe_runner.backends.delegation.findings import delegated_share, placements, summaries
 from recipe_runner.backends.delegation.nodes import Flow, Node
 from recipe_runner.details import Details
 from recipe_runner.devices.linux.settings import Placed
@@ -28,4 +28,4 @@ def adopt(run: Run, placed: Placed) -> None:
     run.record("delegated", figure("delegated", delegated_share(plan), "device", method))
     run.record("partitions", figure("partitions", len(plan.partitions), "device", method))
     fast = next((node.device for node in predicted.values() if node.device != "cpu"), "delegate")
-    run.note(Details(graph=placements(plan, fast)))
+    run.note(Details(graph=placements(plan, fast), facts={"partitions": summaries(plan, fast)}))

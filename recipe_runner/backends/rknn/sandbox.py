@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from recipe_runner.backends.rknn.marks import Marks
-from recipe_runner.errors import InputError
+from recipe_runner.errors import InputError, RunnerError, ToolError
 
 _COLOR = re.compile(r"\x1b\[[\d;]*m")
 _MARKED_NAME = re.compile(r"N\d+N[\w#-]*")
@@ -38,16 +38,16 @@ class Sandbox:
         try:
             with self._inside():
                 result = function(*arguments, **keywords)
-        except (OSError, MemoryError):
-            raise
-        except Exception as error:
+        except Exception as error:  # it wraps every failure in a ValueError, traceback and all
             raise self._refusal(str(error)) from None
         if isinstance(result, int) and result != 0:
             errors = [line for line in self.log.splitlines() if line.startswith("E ")]
             raise self._refusal("\n".join(errors) or f"it returned {result}")
         return result
 
-    def _refusal(self, text: str) -> InputError:
+    def _refusal(self, text: str) -> RunnerError:
+        if "No space left on device" in text or "MemoryError" in text:
+            return ToolError("rknn-toolkit2 ran out of disk space or memory", "Free some.")
         last = _COLOR.sub("", text).strip().splitlines()[-1:] or ["no reason given"]
         cause = _MARKED_NAME.sub(lambda name: self._marks.node_of(name[0]) or name[0], last[0])
         return InputError(
