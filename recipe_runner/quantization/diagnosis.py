@@ -9,13 +9,12 @@ from recipe_runner.quantization.blocks import output_arrangers
 from recipe_runner.quantization.calibrator import Calibrated
 from recipe_runner.quantization.faults import Fault, find_faults
 from recipe_runner.quantization.network import integer_share, shortened
+from recipe_runner.quantization.noise import HARMFUL_NOISE
 from recipe_runner.quantization.selection import also_in_float
 from recipe_runner.quantization.sensitivity import Cost, Prober
 from recipe_runner.quantization.settings import Request
 
 _MACS_TO_SPEND = 4e11
-_HARMFUL_NOISE = 0.03
-"""Output error, as a share of the signal's energy. Healthy int8 models stay well below it."""
 _MOST_CULPRITS = 8
 _MOST_LISTED = 5
 _OR_SEARCH = "Or let 'repair: auto' search."
@@ -39,7 +38,7 @@ def diagnose(job: Job, request: Request, calibrated: Calibrated, samples: Arrays
     for kind in sorted({fault.kind for fault in faults}):
         worst = [fault for fault in faults if fault.kind == kind][:_MOST_LISTED]
         job.details.facts[kind] = {shortened(x.tensor): round(x.ratio, 1) for x in worst}
-    if noise > _HARMFUL_NOISE and ranking:
+    if noise > HARMFUL_NOISE and ranking:
         culprits = _culprits(ranking, noise)
         near = {t for c in culprits for x in c.block.layers for t in (*x.inputs, *x.outputs)}
         job.details.diagnoses += [
@@ -51,7 +50,7 @@ def diagnose(job: Job, request: Request, calibrated: Calibrated, samples: Arrays
 def _culprits(ranking: Sequence[Cost], noise: float) -> list[Cost]:
     """The fewest that leave the others' errors adding up to something harmless."""
     for count in range(1, _MOST_CULPRITS):
-        if sum(cost.output_error for cost in ranking[count:]) < min(noise, _HARMFUL_NOISE) / 3:
+        if sum(cost.output_error for cost in ranking[count:]) < min(noise, HARMFUL_NOISE) / 3:
             return list(ranking[:count])
     return list(ranking[:_MOST_CULPRITS])
 

@@ -91,6 +91,8 @@ class Network(Protocol):
     """Whether every tensor is stored as integers, and not only what weighted layers read."""
     symmetric: bool
     bits: int
+    threads: int
+    """How many may call one of its Runners at once."""
 
     def channel_axis(self, tensor: str) -> int: ...
 

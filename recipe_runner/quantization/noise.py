@@ -6,6 +6,8 @@ import numpy as np
 
 from recipe_runner.arrays import Array, Row
 
+HARMFUL_NOISE = 0.03
+"""Healthy int8 models stay well below this in their outputs."""
 _WORST = 1e6
 
 

@@ -10,6 +10,7 @@ from recipe_runner.quantization.blocks import Block, blocks_of, merge_neighbours
 from recipe_runner.quantization.effort import affordable_rows, row_cost
 from recipe_runner.quantization.network import Network, Scheme, activations
 from recipe_runner.quantization.noise import OutputNoise, relative_noise
+from recipe_runner.quantization.running import run_each
 
 _MOST_ROWS = 48
 _MOST_BYTES = 1 << 30
@@ -38,8 +39,11 @@ class Prober:
         self._noise = OutputNoise(self._rows, network.outputs)
 
     def output_error(self, scheme: Scheme) -> float:
-        run = self._network.probe(scheme, ())
-        return self._noise.of([run(row) for row in self._rows])
+        return self._noise.of(self._probe(scheme, ()))
+
+    def _probe(self, scheme: Scheme, watched: Sequence[str]) -> list[Row]:
+        network = self._network
+        return list(run_each(network.probe(scheme, watched), self._rows, network.threads))
 
     def ranking(self, scheme: Scheme, after_each: Callable[[int], None]) -> list[Cost]:
         """The costliest first."""
@@ -51,8 +55,7 @@ class Prober:
 
     def _cost(self, block: Block, scheme: Scheme) -> Cost:
         own = [name for layer in block.layers for name in layer.outputs][-1:]
-        run = self._network.probe(replace(scheme, integer=frozenset(block.names)), own)
-        results = [run(row) for row in self._rows]
+        results = self._probe(replace(scheme, integer=frozenset(block.names)), own)
         errors = [relative_noise(_all(self._rows, name), _all(results, name)) for name in own]
         return Cost(block, max(errors, default=0), self._noise.of(results))
 

@@ -8,6 +8,7 @@ import numpy as np
 from recipe_runner.arrays import Array, Row
 from recipe_runner.errors import InputError
 from recipe_runner.quantization.network import Network, Range, operands
+from recipe_runner.quantization.running import run_each
 
 # A float's top bits are its bin: 64 bins an octave, and no need to know the range beforehand.
 _DROPPED_BITS = 17
@@ -112,8 +113,7 @@ def observe(
     }
     trace = network.tracer(statistics)
     with np.errstate(invalid="ignore", over="ignore"):
-        for done, row in enumerate(rows, 1):
-            values = trace(row)
+        for done, values in enumerate(run_each(trace, rows, network.threads), 1):
             for name, observed in statistics.items():
                 observed.add(values[name])
             progress(done)

@@ -42,6 +42,7 @@ def load_onnx(file: Path, family: Family) -> "OnnxNetwork":
 
 class OnnxNetwork:
     bits = 8
+    threads = 2
 
     def __init__(self, model: onnx.ModelProto, *, every_tensor: bool) -> None:
         self._model, self._index = model, GraphIndex(model)

@@ -7,17 +7,17 @@ from recipe_runner.arrays import Arrays, Row
 from recipe_runner.data.judge import Judge
 from recipe_runner.job import Job
 from recipe_runner.quantization.network import Network, Runner, Scheme
-from recipe_runner.quantization.noise import OutputNoise
+from recipe_runner.quantization.noise import HARMFUL_NOISE, OutputNoise
 from recipe_runner.quantization.repair.goal import Goal
+from recipe_runner.quantization.running import run_each
 
 DEFAULT_DROP = 0.02
 """What a repair allows where the recipe has no limit on accuracy."""
 _LEAST_DROP = 0.005
 # A changed answer is about as often mended as spoilt, so it costs only a part of a point. Against
 # a model's own boxes, mAP also punishes shifts that are far too small to matter against true ones.
-_COST_OF_DISAGREEING = {"detection": 0.2}
+_COST_OF_DISAGREEING = {"detection": 0.15}
 _USUAL_COST = 0.5
-_FAINT_NOISE = 0.02
 _FEW, _THINNING = 12, 6
 
 
@@ -33,6 +33,7 @@ class Marks:
 class Scorer:
     def __init__(self, job: Job, goal: Goal, source: Network) -> None:
         self._goal, self._samples = goal, Arrays(job.inputs["samples"])
+        self._threads = source.threads
         reference = self._outputs(source.simulator(Scheme({}, frozenset())))
         self._noise = OutputNoise(reference, list(reference[0]))
         self._few = range(0, len(reference), max(min(len(reference) // _FEW, _THINNING), 1))
@@ -47,7 +48,8 @@ class Scorer:
 
     def glance(self, run: Runner) -> float:
         """The error in the outputs on a few samples, for choosing what deserves a full trial."""
-        return self._few_noise.of([run(self._samples[position]) for position in self._few])
+        rows = (self._samples[position] for position in self._few)
+        return self._few_noise.of(list(run_each(run, rows, self._threads)))
 
     def marks(self, run: Runner) -> Marks:
         outputs, goal = self._outputs(run), self._goal
@@ -59,7 +61,7 @@ class Scorer:
             score = self._by_labels.score(outputs)
             drop = (drop + self._by_labels.reference_score - score) / 2
         noise = self._noise.of(outputs)
-        if noise < _FAINT_NOISE:
+        if noise < HARMFUL_NOISE:
             # Close calls go either way. So faint an error earns the benefit of the doubt.
             drop -= sqrt(max(changed, 0) / len(outputs))
         losses = [(drop, allowed) for allowed in self._allowed_drops()]
@@ -82,4 +84,4 @@ class Scorer:
         return allowed
 
     def _outputs(self, run: Runner) -> list[Row]:
-        return [run(row) for row in self._samples]
+        return list(run_each(run, self._samples, self._threads))

@@ -2,8 +2,7 @@
 
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import get_args
 
@@ -12,9 +11,11 @@ from recipe_runner.quantization.blocks import output_arrangers, post_processing
 from recipe_runner.quantization.calibrator import Calibrator
 from recipe_runner.quantization.faults import find_faults
 from recipe_runner.quantization.network import integer_share
+from recipe_runner.quantization.noise import HARMFUL_NOISE
 from recipe_runner.quantization.repair.allowance import Allowance
 from recipe_runner.quantization.repair.goal import Goal
-from recipe_runner.quantization.repair.scoring import Marks, Scorer
+from recipe_runner.quantization.repair.ladder import AIM, Candidate, Ladder
+from recipe_runner.quantization.repair.scoring import Scorer
 from recipe_runner.quantization.selection import also_in_float
 from recipe_runner.quantization.sensitivity import Cost, Prober
 from recipe_runner.quantization.settings import Choices
@@ -22,30 +23,14 @@ from recipe_runner.recipe.sections.quantize import Method
 
 _METHODS = (*((method, Choices().percentile) for method in get_args(Method)), ("percentile", 99.9))
 _MACS_TO_RANK = 8e11
-_AIM = 0.5
-"""A search goes on to this strain, since it scores on a sample and is judged on another."""
-_SPARE_SHARE = 0.03
-"""What that margin may cost in MACs, where the recipe sets no floor for `int8_share`."""
 _SHARE_FOR_CONVERSIONS = 0.002
 """What a float layer costs beside its MACs, as a share of the model's."""
-_THE_WORST = 0.8
+_THE_WORST = 0.9
 _CLEARLY_BETTER, _BETTER, _NO_WORSE = 0.9, 0.98, 1.05
 
 
 class OutOfTime(Exception):
     pass
-
-
-@dataclass(frozen=True)
-class Candidate:
-    description: str
-    choices: Choices
-    marks: Marks
-    int8_share: float
-
-    @property
-    def suffices(self) -> bool:
-        return self.marks.strain <= 1
 
 
 class Search:
@@ -63,7 +48,7 @@ class Search:
 
     def run(self) -> None:
         """Raises OutOfTime."""
-        if self.best.suffices:
+        if self.best.suffices and self.best.marks.noise < HARMFUL_NOISE:
             return
         remedies: Sequence[Callable[[], None]] = (
             self._choose_method,
@@ -75,7 +60,7 @@ class Search:
             self._keep_layers_in_float,
         )
         for remedy in remedies:
-            if self.best.marks.strain > _AIM:
+            if self.best.marks.strain > AIM:
                 remedy()
 
     def _choose_method(self) -> None:
@@ -85,17 +70,16 @@ class Search:
         self._try(description, method=best.method, percentile=best.percentile)
 
     def _with_best_method(self, choices: Choices) -> Choices:
+        return min((choices.changed(method=m, percentile=p) for m, p in _METHODS), key=self._glance)
+
+    def _glance(self, choices: Choices) -> float:
+        self._check_clock()
         calibrated = self._calibrator.calibrated(choices)
-
-        def noise(rival: Choices) -> float:
-            self._check_clock()
-            return self._scorer.glance(calibrated.network.simulator(calibrated.scheme(rival)))
-
-        return min((choices.changed(method=m, percentile=p) for m, p in _METHODS), key=noise)
+        return self._scorer.glance(calibrated.network.simulator(calibrated.scheme(choices)))
 
     def _equalize(self) -> None:
         adopted = self._changes_graph(equalize=True) and self._try("equalize", equalize=True)
-        if adopted and self.best.marks.strain > _AIM:
+        if adopted and self.best.marks.strain > AIM:
             self._choose_method()  # what passed for outliers may have been the wide channels
 
     def _correct_bias(self) -> None:
@@ -124,48 +108,27 @@ class Search:
             self._try("keep the post-processing in float", keep_float=kept)
 
     def _keep_layers_in_float(self) -> None:
-        """Finds the shortest start of the ranking that will do, by doubling and then halving."""
         start, network = self.best.choices, self._calibrator.source
         order = self._affordable_blocks(start) if self._goal.float_layers else []
         if not order:
             return
-        found = {0: self.best}
 
         def with_floats(choices: Choices, count: int) -> Choices:
             layers = (layer for cost in order[:count] for layer in cost.block.layers)
             return also_in_float(choices, network, layers)
 
-        # The best method for a broken model need not be the best once the worst is mended.
+        # What was best for a broken model need not be best once the worst is mended.
         errors = list(accumulate(cost.output_error for cost in order))
-        mended = with_floats(start, 1 + bisect_left(errors, _THE_WORST * errors[-1]))
-        base = self._with_best_method(mended).changed(keep_float=start.keep_float)
-
-        def enough(count: int) -> bool:
+        worst = 1 + bisect_left(errors, _THE_WORST * errors[-1])
+        tuned = self._with_best_method(with_floats(start, worst))
+        tuned = min((tuned.changed(correct_bias=on) for on in (False, True)), key=self._glance)
+        base = tuned.changed(keep_float=start.keep_float)
+        ladder = Ladder(self.best, spend_freely=self._goal.int8_share is not None)
+        for count in ladder.counts(worst, len(order)):
             self._check_clock()
-            description = f"keep {count} of the costliest layers in float, with {base.method}"
-            found[count] = self._score(description, with_floats(base, count))
-            self.best = self._pick([found[number] for number in sorted(found)])
-            return found[count].marks.strain <= _AIM or self._overspent(
-                found[count], found.values()
-            )
-
-        low, high = 0, min(1, len(order))
-        while high > low and not enough(high):
-            low, high = high, min(2 * high, len(order))
-        while high - low > max(1, high // 8):
-            middle = (low + high) // 2
-            low, high = (low, middle) if enough(middle) else (middle, high)
-
-    def _overspent(self, candidate: Candidate, found: Iterable[Candidate]) -> bool:
-        sufficient = [each.int8_share for each in found if each.suffices]
-        free = self._goal.int8_share is not None or not sufficient
-        return not free and candidate.int8_share < max(sufficient) - _SPARE_SHARE
-
-    def _pick(self, by_size: list[Candidate]) -> Candidate:
-        thrifty = [each for each in by_size if not self._overspent(each, by_size)]
-        if ample := [each for each in thrifty if each.marks.strain <= _AIM]:
-            return ample[0]
-        return min(thrifty, key=lambda each: (not each.suffices, each.marks.noise))
+            description = f"keep {count} of the costliest layers in float, calibrated anew"
+            ladder.add(count, self._score(description, with_floats(base, count)))
+            self.best = ladder.best
 
     def _affordable_blocks(self, choices: Choices) -> list[Cost]:
         """Those that buy the most accuracy for a MAC first, without any that break a limit."""
@@ -199,7 +162,7 @@ class Search:
         new, old = candidate.marks, self.best.marks
         quieter = new.noise < old.noise * tolerance and (new.strain <= 1 or old.strain > 1)
         truer = new.strain < old.strain * _CLEARLY_BETTER and new.noise < old.noise * _NO_WORSE
-        if quieter or truer or new.strain <= _AIM:
+        if quieter or truer or new.strain <= AIM:
             self.best = candidate
         return self.best is candidate
 

@@ -48,6 +48,7 @@ def _name_uniquely(graph: Graph) -> None:
 
 class TfliteNetwork:
     shares_scales = True
+    threads = 1
 
     def __init__(self, graph: Graph, bits: int) -> None:
         self.graph, self.bits, self.symmetric = graph, bits, bits == 16
