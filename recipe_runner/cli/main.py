@@ -1,6 +1,7 @@
 """The entry point: picks the command, and turns errors into messages and exit codes."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -31,9 +32,22 @@ INTERRUPTED = 130
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    return _as_process() if words is None else _guarded(words)
+
+
+def _as_process() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
+    # A cached run is mostly imports, and a fifth of those is looking for plugins and garbage.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    gc.set_threshold(200_000)
+    code = _guarded(sys.argv[1:])
+    gc.freeze()
+    return code
+
+
+def _guarded(words: Sequence[str]) -> int:
     try:
-        return int(_dispatch(list(sys.argv[1:] if words is None else words)))
+        return int(_dispatch(list(words)))
     except RunnerError as error:
         complain(error)
         return int(error.exit_code)

@@ -83,7 +83,7 @@ _SYNTAX_HINTS = (
     (r"^ *\t", "YAML is indented with spaces; replace the tab."),
     (r"[{\[][^\"']*\$\{", 'Inside {} or [], a variable needs quotes: "${DATA}/model".'),
     (r'"[^"]*\\', "Inside double quotes a backslash escapes; use / or single quotes."),
-    ("\u00a0", "Replace the non-breaking space on this line with a plain one."),
+    (r"^```", "Remove the Markdown fence around the recipe."),
     (r";\s*\w+:", "Separate entries with a comma, not a semicolon."),
 )
 
@@ -99,6 +99,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> InputErr
         for pattern, hint in _SYNTAX_HINTS:
             if re.search(pattern, lines[number]):
                 return InputError(cause, hint, place=Place(file, number + 1))
+    if (at := text.find("\u00a0")) >= 0:  # the parser may stumble only lines later
+        hint = "Replace the non-breaking space on this line with a plain one."
+        return InputError(cause, hint, place=Place(file, text.count("\n", 0, at) + 1))
     hint = "Check the indentation, brackets and quotes here and just above; a comment needs a #."
     return InputError(cause, hint, place=Place(file, numbers[0] + 1))
 

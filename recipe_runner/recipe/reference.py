@@ -13,7 +13,12 @@ Every key of a recipe. [Recipes](recipes.md) has the syntax. This page is made b
 `recipe-runner schema --markdown`; to change it, change the schema.
 """
 HEADER = "| Key | Value | Default | Meaning |\n|---|---|---|---|"
-TYPE_NAMES = {"string": "text", "integer": "whole number", "boolean": "true, false"}
+TYPE_NAMES = {
+    "string": "text",
+    "array": "list",
+    "integer": "whole number",
+    "boolean": "true, false",
+}
 
 
 def render() -> str:
@@ -77,7 +82,8 @@ class _Reference:
             return f"name: {self._kind(values)}" if isinstance(values, dict) else "mapping"
         if field.get("format") == "path":
             return "path"
-        return "quantity" if isinstance(kind, list) else TYPE_NAMES.get(kind, str(kind))
+        kinds = kind if isinstance(kind, list) else [kind]
+        return " or ".join(TYPE_NAMES.get(name, name) for name in kinds)
 
 
 def _default(field: Schema) -> str:

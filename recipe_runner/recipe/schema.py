@@ -55,10 +55,10 @@ class Recipe(Section):
     """One definition serves calibration, evaluation and the device."""
     calibration: CalibrationSet | None = None
     """The data that sets quantization ranges. A model that is already quantized needs none."""
-    tuning: DataSet | None = None
-    """The data on which `quantize.repair` compares candidates. By default the calibration set."""
     evaluation: DataSet | None = None
     """The data that judges the artifact. Without it, seeded inputs compare it with the source."""
+    tuning: DataSet | None = None
+    """The data on which `quantize.repair` compares candidates. By default the calibration set."""
     quantize: Quantize = Field(default_factory=Quantize)
     """The precision that ships, and how it is reached."""
     slim: Slim = Field(default_factory=Slim)

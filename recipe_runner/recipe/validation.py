@@ -115,7 +115,9 @@ def _explain(
         case "literal_error":
             choices = re.split(", | or ", context["expected"].replace("'", ""))
             cause, hint = f"{given!r} is not a choice here", did_you_mean(str(given), choices)
-            if keys == ["version"]:
+            if str(given) in choices:
+                hint = "Write it without quotes."
+            elif keys == ["version"]:
                 cause = f"this release cannot read format version {given!r}"
                 hint = f"Upgrade recipe-runner, or write `version: {choices[-1]}`."
         case kind if kind in EXPECTED:
