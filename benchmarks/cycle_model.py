@@ -51,7 +51,9 @@ def product_figures(source: Path, folder: Path) -> tuple[Path, dict[str, float]]
         }
     job = Job(folder, inputs, raw_settings=settings)
     measure(job)
-    return plan / records.PAYLOAD, {name: f.value for name, f in job.findings.figures.items()}
+    figures = {name: figure.value for name, figure in job.findings.figures.items()}
+    figures["flash"] -= job.details.flash["start-up and main"]  # the referee leaves out its own
+    return plan / records.PAYLOAD, figures
 
 
 def referee_figures(payload: Path) -> dict[str, float]:

@@ -91,7 +91,7 @@ def _rounded(table: Array) -> Array:
 
 
 def _cosines(fft: int) -> Array:
-    return _rounded(np.cos(2 * np.pi * np.arange(3 * fft // 4 + 1) / fft))
+    return _rounded(np.cos(2 * np.pi * np.arange(fft) / fft))
 
 
 def _sparse(bank: Array) -> tuple[Array, Array, Array]:
