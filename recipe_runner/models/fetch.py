@@ -8,7 +8,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import IO
 from urllib.error import HTTPError
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 from urllib.request import Request, urlopen
 
 from platformdirs import user_cache_path
@@ -27,10 +27,8 @@ def downloads() -> Path:
 
 
 def public(address: str) -> str:
-    """The address without its password or query, which may hold a token."""
-    parts = urlsplit(address)
-    host = parts.netloc.rpartition("@")[2]
-    return parts._replace(netloc=host, query="", fragment="").geturl()
+    """The address without its query, which may hold a token."""
+    return address.partition("?")[0]
 
 
 def fetch(address: str, sha256: str | None) -> Path:
@@ -55,7 +53,7 @@ def fetch(address: str, sha256: str | None) -> Path:
             "Check the address. A private Hugging Face repository needs HF_TOKEN.",
             key="model",
         ) from None
-    except (OSError, HTTPException) as error:
+    except (OSError, HTTPException, ValueError, OverflowError) as error:
         raise ToolError(
             f"cannot fetch {public(address)}: {getattr(error, 'reason', error)}",
             "Check the network and the disk, or download it yourself and give its path.",

@@ -65,7 +65,8 @@ def finish(
 ) -> Converted:
     """Write a model that has static inputs in the form that later stages count on: one file, static
     outputs, named nodes, no functions. Check it against its source, unless it is still that."""
-    refuse_nan(_float_weights(model))
+    with blaming_the_model(f"{model_name(job)} is damaged", FETCH_AGAIN):
+        refuse_nan(_float_weights(model))
     plain = _lower_opset(job, inliner.inline_local_functions(model) if model.functions else model)
     name_nodes(plain)
     converted = _runner(plain)
@@ -111,7 +112,8 @@ def _load(job: Job) -> onnx.ModelProto:
     with blaming_the_model(f"{model_name(job)} is damaged", FETCH_AGAIN):
         model = onnx.load(job.inputs["model"], "protobuf", load_external_data=False)
         _take_in_weights(model, files)
-        apply_recipe(model, settings)
+        _apply_recipe(model, settings)
+        name_nodes(model)
     return model
 
 
@@ -130,7 +132,7 @@ def _take_in_weights(model: onnx.ModelProto, files: Mapping[str, Path]) -> None:
         tensor.ClearField("data_location")
 
 
-def apply_recipe(model: onnx.ModelProto, settings: SourceSettings) -> None:
+def _apply_recipe(model: onnx.ModelProto, settings: SourceSettings) -> None:
     """Cut the model at `outputs`, and give its inputs static shapes."""
     graph = model.graph
     constants = {tensor.name for tensor in graph.initializer}

@@ -159,6 +159,9 @@ def test_another_digest_or_a_missing_file_is_refused_and_nothing_is_kept(hub):
 def test_an_address_needs_a_digest_and_a_file_is_held_to_one(hub, tmp_path):
     with pytest.raises(InputError, match="pinned by its digest"):
         load(recipe(tmp_path, hub[0]))
+    for address in ("hf://owner/net", "ftp://127.0.0.1/net", "http://me:secret@127.0.0.1/net"):
+        with pytest.raises(InputError, match="cannot fetch a model from this address"):
+            load(recipe(tmp_path, {"path": address, "sha256": hub[1]}))
     file = recipe(tmp_path, {"path": "served/owner/net/resolve/v1/net.tflite", "sha256": "a" * 64})
     with run_of(file, tmp_path / "cache") as run, pytest.raises(InputError, match=hub[1]):
         steps.convert(run, "tflite")

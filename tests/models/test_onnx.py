@@ -93,3 +93,13 @@ def test_q_dq_with_zero_points_is_restated_for_tensorrt(tmp_path):
 
 def logits_of(path):
     return next(node for node in onnx.load(path).graph.node if node.op_type == "Softmax").input[0]
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"), [(b"\x08\x04\x08\x03", b"\x08\x04\x08\x09"), (b"active", b"act\xffve")]
+)
+def test_a_damaged_shape_or_name_is_refused(tmp_path, good, bad):
+    path = network(tmp_path)
+    path.write_bytes(path.read_bytes().replace(good, bad))
+    with pytest.raises(InputError, match=r"net\.onnx is damaged"):
+        to_onnx(path)

@@ -83,16 +83,17 @@ def _refuse_code(config: Any, *, allow_lambda: bool) -> None:
         if kind == "TorchModuleWrapper":
             cause = "the model holds a pickled PyTorch module, which is never loaded"
             raise InputError(cause, "Export it as ONNX or .pt2.", key="model")
-        if kind and kind != "function" and module.partition(".")[0] not in _TRUSTED_PACKAGES:
+        # Keras files its own activations under "builtins", and a Lambda may name any function.
+        allowed = kind == "function" and (module == "builtins" or allow_lambda)
+        if kind and not allowed and module.partition(".")[0] not in _TRUSTED_PACKAGES:
             _refuse_custom(item, config)
 
 
 def _refuse_custom(item: dict[str, Any], config: Any) -> None:
     """A custom loss or metric does no harm: the model is not compiled."""
     if not any(item is each for each in _objects(config.get("compile_config"))):
-        cause = (
-            f"the code of the custom class {item['module']}.{item['class_name']} is not in the file"
-        )
+        name = item["config"] if item["class_name"] == "function" else item["class_name"]
+        cause = f"the model needs {item['module']}.{name}, whose code is not in the file"
         raise InputError(cause, _EXPORT, key="model")
 
 

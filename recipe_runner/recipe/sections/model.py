@@ -19,6 +19,7 @@ from recipe_runner.recipe.base import Section, resolve_path
 from recipe_runner.recipe.units import problem
 
 HUGGING_FACE = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
+_WEB = re.compile(r"https?://([\w-]+(\.[\w-]+)*|\[[\da-fA-F:]+\])(:\d{1,5})?/.*", re.ASCII)
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://|(hf):", re.IGNORECASE)
 
 
@@ -28,11 +29,11 @@ def _location(value: Any, info: ValidationInfo) -> Path | str:
     scheme = _SCHEME.match(value) if isinstance(value, str) else None
     if scheme is None:
         return Path(resolve_path(value if isinstance(value, Path) else str(value), info))
-    if scheme[1] in ("http", "https") or HUGGING_FACE.fullmatch(str(value)):
+    if _WEB.fullmatch(str(value)) or HUGGING_FACE.fullmatch(str(value)):
         return str(value)
     raise problem(
-        f"cannot fetch a model from '{value}'",
-        "Write an https:// address, or hf://OWNER/REPOSITORY/FILE for Hugging Face.",
+        "cannot fetch a model from this address",
+        "Write https://HOST/FILE with no password, or hf://OWNER/REPOSITORY/FILE for Hugging Face.",
     )
 
 
