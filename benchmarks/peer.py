@@ -61,13 +61,12 @@ class Result(NamedTuple):
 
 
 def peers() -> dict[str, Cost]:
-    """CMSIS-NN's row, unless it drops an LSTM's state: then the reference kernels are the peer."""
-    found: dict[str, Cost] = {}
     with (DATA.parent / "peer.tsv").open(newline="") as file:
-        for row in csv.DictReader(file, delimiter="\t"):
-            if row["engine"] == "tflm+cmsis-nn" or row["model"] not in MLPERF:
-                found[row["model"]] = Cost(*(int(row[column]) for column in Cost._fields))
-    return found
+        return {
+            row["model"]: Cost(*(int(row[column]) for column in Cost._fields))
+            for row in csv.DictReader(file, delimiter="\t")
+            if row["engine"] == "tflm+cmsis-nn"
+        }
 
 
 def locate(model: str) -> Path:

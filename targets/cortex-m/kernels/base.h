@@ -13,11 +13,10 @@ void *memset(void *to, int value, size_t bytes);
 
 /* RR_INLINE: specialised to each caller. RR_SHARED: one copy for all layers. */
 #define RR_INLINE static inline __attribute__((always_inline, unused))
-#if defined(__clang__)
 #define RR_SHARED static __attribute__((noinline, unused))
+#if defined(__clang__)
 #define RR_LAYER static __attribute__((noinline, used))
 #else
-#define RR_SHARED static __attribute__((noinline, noclone, unused))
 #define RR_LAYER static __attribute__((noipa))
 #endif
 
