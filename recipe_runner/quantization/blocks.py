@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from recipe_runner.quantization.network import Layer, Network, Role, readers
 
@@ -67,8 +68,9 @@ def _tail(network: Network, belongs: Callable[[Layer], bool]) -> list[Layer]:
 
 
 def merge_neighbours(blocks: Sequence[Block], most: int) -> list[Block]:
-    size = -(-len(blocks) // most) or 1
+    count = min(most, len(blocks))
+    cuts = (number * len(blocks) // max(count, 1) for number in range(count + 1))
     return [
-        Block(tuple(layer for block in blocks[start : start + size] for layer in block.layers))
-        for start in range(0, len(blocks), size)
+        Block(tuple(layer for block in blocks[start:end] for layer in block.layers))
+        for start, end in pairwise(cuts)
     ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from recipe_runner.arrays import Array, Arrays, Row
 from recipe_runner.quantization.blocks import Block, blocks_of, merge_neighbours
-from recipe_runner.quantization.effort import affordable_rows, row_cost
+from recipe_runner.quantization.effort import affordable_rows, build_cost, row_cost
 from recipe_runner.quantization.network import Network, Scheme, activations
 from recipe_runner.quantization.noise import OutputNoise, relative_noise
 from recipe_runner.quantization.running import run_each
@@ -15,7 +15,6 @@ from recipe_runner.quantization.running import run_each
 _MOST_ROWS = 48
 _MOST_BYTES = 1 << 30
 _FEWEST_BLOCKS = 4
-_MACS_TO_BUILD_A_LAYER = 4e6
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Prober:
 
     def __init__(self, network: Network, scheme: Scheme, samples: Arrays, macs: float) -> None:
         self._network = network
-        least = 2 * row_cost(network) + _MACS_TO_BUILD_A_LAYER * len(network.layers)
+        least = 2 * row_cost(network) + build_cost(network)
         most_blocks = max(int(macs / least), _FEWEST_BLOCKS)
         self.blocks = merge_neighbours(blocks_of(network, scheme.integer), most_blocks)
         share = macs / max(len(self.blocks), 1)

@@ -27,7 +27,7 @@ _RESPONDS_TO = {
     "Tanh": Range(-4, 4),
     "HardSwish": Range(-3, inf),
 }
-# What Rockchip's compiler runs in fp16 even in an int8 build.
+# Eight bits suit these badly, so on an NPU they always run in fp16.
 _NEVER_INT8_ON_NPU = (
     *("Softmax", "LogSoftmax", "LayerNormalization", "InstanceNormalization", "LSTM", "GRU"),
     *("Div", "Pow", "Sqrt", "Exp", "Log", "Cast", "Shape", "If", "Loop", "Scan"),

@@ -77,7 +77,7 @@ class OnnxNetwork:
         if not self.shares_scales:
             return Quantized(self._explicit(scheme).SerializeToString(), self._signature)
         ranges = share_ranges(self.layers, scheme.ranges, scheme.integer)
-        kept = [layer.name for layer in self.layers if layer.name in scheme.kept]
+        kept = [layer.name for layer in self.layers if layer.name not in scheme.integer]
         # A corrected bias is right only beside the weights as they were rounded here.
         rounded = scheme.integer if scheme.means else frozenset()
         draft = Draft(self._model, self._index)

@@ -14,7 +14,7 @@ from recipe_runner.quantization.effort import affordable_rows
 from recipe_runner.quantization.network import Network
 
 _MACS_A_TRIAL = 5e10
-_MOST_ROWS = 512
+_FEWEST_ROWS, _MOST_ROWS = 24, 512
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def affordable(job: Job, network: Network) -> Iterator[Job]:
     """The job, with its samples and their labels thinned evenly."""
     folder = job.inputs["samples"]
     total = len(Arrays(folder))
-    share = len(affordable_rows(network, total, _MACS_A_TRIAL, _MOST_ROWS)) / total
+    share = len(affordable_rows(network, total, _MACS_A_TRIAL, _MOST_ROWS, _FEWEST_ROWS)) / total
     if share == 1:
         yield job
         return

@@ -52,7 +52,7 @@ class TfliteNetwork:
 
     def __init__(self, graph: Graph, bits: int) -> None:
         self.graph, self.bits, self.symmetric = graph, bits, bits == 16
-        self.layers: Sequence[Layer] = [_layer(node, bits) for node in graph.nodes]
+        self.layers: Sequence[Layer] = [_layer(node, graph, bits) for node in graph.nodes]
         self.inputs: Sequence[str] = [tensor.name for tensor in graph.inputs]
         self.outputs: Sequence[str] = [tensor.name for tensor in graph.outputs]
 
@@ -104,14 +104,14 @@ def _is_activation(tensor: Tensor) -> bool:
     return is_float(tensor) and not tensor.is_constant
 
 
-def _layer(node: Node, bits: int) -> Layer:
+def _layer(node: Node, graph: Graph, bits: int) -> Layer:
     layer = Layer(
         node.name,
         node.kind,
         Role.OTHER,
         tuple(tensor.name for tensor in node.present_inputs if _is_activation(tensor)),
         tuple(tensor.name for tensor in node.outputs if _is_activation(tensor)),
-        counting.macs(node),
+        _macs(node, graph),
         quantizable=False,
     )
     rule = RULES.get(node.op)
@@ -122,6 +122,14 @@ def _layer(node: Node, bits: int) -> Layer:
     if node.op == LSTM and not is_plain_lstm(node):
         return layer
     return replace(layer, role=rule.role, quantizable=True, responds_to=rule.responds_to)
+
+
+def _macs(node: Node, graph: Graph) -> int:
+    """A loop or a branch counts its bodies, once each. They stay in float."""
+    fields = ("bodySubgraphIndex", "thenSubgraphIndex", "elseSubgraphIndex")
+    bodies = (getattr(node.options, field, 0) for field in fields)
+    inner = (each for body in bodies if body for each in graph.all_graphs[body].nodes)
+    return counting.macs(node) + sum(_macs(each, graph) for each in inner)
 
 
 def _interpreter(graph: Graph) -> LiteRT:
