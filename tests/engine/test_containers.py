@@ -2,9 +2,11 @@
 
 import io
 import os
+import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tarfile
 from dataclasses import replace
 
@@ -124,8 +126,8 @@ def test_no_container_outlives_the_controller(client, image, cache, number):
 def test_auto_uses_docker_and_a_local_result_never_serves_for_it(image, cache):
     with engine_in(cache, heard := Recorder(), executor="auto") as engine:
         del os.environ["RECIPE_RUNNER_PYTHON_CORE"]
-        assert engine.submit(probe(probes.join), "a").result().executor == "docker"
-        assert engine.submit(probe(probes.join), "a", containers=True).result().cached
+        assert engine.submit(probe(probes.join), "owner").result().executor == "docker"
+        assert engine.submit(probe(probes.join), "owner", containers=True).result().cached
     assert heard.notices == []
     (entry,) = cache.glob("*/entries/*")
     entry.rename(str(entry).removesuffix("-contained"))
@@ -168,6 +170,20 @@ def test_containers_that_are_demanded_never_fall_back(
     monkeypatch.setenv("DOCKER_HOST", f"unix://{cache}/none")
     with pytest.raises(ToolError, match=message):
         result_of(probe(probes.join), cache, containers=required, executor=executor)
+
+
+def test_a_wheel_runs_in_a_container_and_shares_the_checkouts_cache(image, cache, tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=needs.ROOT, check=True)
+    shutil.unpack_archive(*tmp_path.glob("*.whl"), tmp_path / "installed", "zip")
+    script = (
+        "from tests.support.engines import *; from tests.support.probes import *\n"
+        "from recipe_runner.resources import TARGETS; assert 'installed' in TARGETS.parts\n"
+        f"result_of(probe(join), {str(cache)!r}, executor='docker')"
+    )
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path / 'installed'}:{needs.ROOT}"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    assert in_docker(probe(probes.join), cache).cached
 
 
 def test_a_sites_settings_reach_the_build(tmp_path, model):
