@@ -13,8 +13,11 @@ MOST_TOKENS = 224
 
 @cache
 def _load():
+    options = onnxruntime.SessionOptions()
+    # Idle threads must leave the cores to the application.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     sessions = [
-        onnxruntime.InferenceSession(str(FILES / name), providers=["CPUExecutionProvider"])
+        onnxruntime.InferenceSession(str(FILES / name), options, providers=["CPUExecutionProvider"])
         for name in ("memory.onnx", "step.onnx")
     ]
     return *sessions, json.loads((FILES / "tokens.json").read_text(encoding="utf-8"))
