@@ -1,10 +1,11 @@
-"""Completes a Linux payload: its manifest, the Python package that runs it, and its figures."""
+"""Completes a Linux payload: its manifest, the Python and C++ that run it, and its figures."""
 
 import shutil
 from pathlib import Path
 
 from recipe_runner.backends.delegation import findings
 from recipe_runner.backends.delegation.planner import Plan
+from recipe_runner.backends.linux.cpp import library
 from recipe_runner.backends.linux.settings import PAYLOAD, Packing
 from recipe_runner.details import Layer
 from recipe_runner.devices.linux.manifest import Manifest, Part
@@ -36,6 +37,7 @@ def add_onnx_fallback(job: Job, packing: Packing) -> None:
 def finish(job: Job, packing: Packing, plan: Plan) -> None:
     manifest, payload = packing.manifest, folder_of(job)
     manifest.write(payload)
+    library.write(payload)
     parts = [*manifest.parts, *([manifest.fallback] if manifest.fallback else [])]
     engines = {f"{part.engine}_engine.py" for part in parts}
     for source in _BOARD_SOURCES.rglob("*.py"):

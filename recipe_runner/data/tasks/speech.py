@@ -1,7 +1,6 @@
 """Greedy CTC decoding and the word error rate."""
 
 import math
-import re
 import unicodedata
 from collections.abc import Sequence
 from itertools import groupby
@@ -11,18 +10,14 @@ from rapidfuzz.distance import Levenshtein
 
 from recipe_runner.arrays import Array, Row
 from recipe_runner.data.tasks.base import Case, Estimate, Metric, Scorer
+from recipe_runner.data.tasks.tokens import blank_of, spelling
 from recipe_runner.errors import InputError
-
-BLANKS = ("<blank>", "<blk>", "<pad>", "[pad]", "<ctc_blank>", "_")
-SPACES = ("|", "<space>")
-WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 
 
 def ctc_greedy(scores: Array, tokens: Sequence[str], blank: int) -> str:
     """From [frames, tokens]: repeats merge, then blanks and markers such as <s> go."""
     merged = (tokens[number] for number, _ in groupby(scores.argmax(axis=1)) if number != blank)
-    spaced = (" " if token in SPACES else token.replace(WORD_START, " ") for token in merged)
-    return " ".join("".join(t for t in spaced if not re.fullmatch(r"<.+>|\[.+\]", t)).split())
+    return " ".join("".join(map(spelling, merged)).split())
 
 
 def words(text: str) -> list[str]:
@@ -65,13 +60,7 @@ class Speech(Scorer):
         )
 
     def _ctc(self, scores: Array) -> str:
-        folded = [label.lower() for label in self.labels]
-        blank = next((folded.index(name) for name in BLANKS if name in folded), 0)
-        if self.task.blank:
-            blank = self.labels.index(self.task.blank)
-        elif scores.shape[1] > len(self.labels):
-            blank = len(self.labels)
-        return ctc_greedy(scores, [*self.labels, ""], blank)
+        return ctc_greedy(scores, [*self.labels, ""], blank_of(self.task, scores.shape[1]))
 
     def mark(self, case: Case, answer: str, truth: str) -> tuple[int, int]:
         return word_errors(answer, truth)

@@ -1,0 +1,20 @@
+# cmake -S cpp -B build [-DCMAKE_PREFIX_PATH="SDK;SDK..."] && cmake --build build
+# In a project of your own: add_subdirectory(PAYLOAD/cpp deployed), and link to `deployed`.
+cmake_minimum_required(VERSION 3.18)
+project(deployed CXX)
+
+if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+find_package(Threads REQUIRED)
+
+file(GLOB sources src/*.cpp)
+add_library(deployed STATIC ${sources})
+target_include_directories(deployed PUBLIC include PRIVATE src)
+target_compile_features(deployed PUBLIC cxx_std_17)
+target_link_libraries(deployed PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(deployed PROPERTIES POSITION_INDEPENDENT_CODE ON)
+include(engines.cmake)
+
+add_executable(example example/main.cpp example/reading.cpp)
+target_link_libraries(example PRIVATE deployed)

@@ -1,0 +1,52 @@
+// What goes into a Runner, and what comes out.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace deployed {
+
+enum class PixelFormat { rgb, bgr, rgba, bgra, gray };
+
+// A picture of any size. It is not copied: the pointer's deleter tells you when it has been read,
+// which is the place to hand a camera its buffer back.
+struct Frame {
+    std::shared_ptr<const std::uint8_t> pixels;
+    int width = 0, height = 0;
+    PixelFormat format = PixelFormat::rgb;
+    std::size_t stride = 0;  // Bytes from a row to the next; 0 if there is no padding.
+    bool on_gpu = false;     // The pixels are in CUDA memory, and completely written.
+};
+
+// Mono PCM at the recipe's rate. It is cut or padded to the recipe's length.
+struct Clip {
+    std::shared_ptr<const std::int16_t> samples;
+    std::size_t count = 0;
+};
+
+// Real values by the name of a tensor, in the source model's layout.
+using Values = std::map<std::string, std::vector<float>>;
+
+// Values skip preprocessing.
+using Sample = std::variant<Frame, Clip, Values>;
+
+struct Detection {
+    float left, top, right, bottom;  // In the frame's pixels; for Values, in the input's.
+    float score;
+    int class_number;
+    std::string label;
+};
+
+struct Answer {
+    std::string text;       // The label, or the transcript.
+    int class_number = -1;  // With its score, for a classifier.
+    float score = 0;
+    std::vector<Detection> detections;  // Strongest first.
+    Values outputs;                     // With keep_outputs, or where the task has no decoder here.
+};
+
+}  // namespace deployed

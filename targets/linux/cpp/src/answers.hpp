@@ -1,0 +1,38 @@
+// From a sample's outputs to the answer of the recipe's task.
+#pragma once
+
+#include "image.hpp"
+
+namespace deployed {
+
+class Answerer {
+public:
+    Answerer(const Session& session, bool gives_detections, bool keep_outputs);
+    Answer answer(const Placement& placement);
+
+private:
+    struct Box {
+        double left, top, right, bottom, score;
+        int class_number;
+    };
+
+    const float* load(const std::string& output);
+    float at(std::size_t row, std::size_t column) const;
+    std::size_t best_column(std::size_t row, std::size_t first) const;
+    std::string label_of(int class_number) const;
+    void classify(Answer& answer) const;
+    std::string transcribe() const;
+    void propose(double x, double y, double width, double height, double score, std::size_t number);
+    void propose_yolox();
+    void propose_yolov8();
+    void suppress();
+    void read_detections();
+
+    const Task& task_;
+    const Session& session_;
+    const bool gives_detections_, keep_outputs_;
+    std::vector<float> values_;
+    std::vector<Box> boxes_;
+};
+
+}  // namespace deployed

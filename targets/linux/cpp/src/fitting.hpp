@@ -1,0 +1,91 @@
+// One pixel of a model's input, from a frame. The CPU and the GPU both run this very code.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define DEPLOYED_ANYWHERE __host__ __device__
+#else
+#define DEPLOYED_ANYWHERE
+#endif
+
+namespace deployed {
+
+constexpr int pillow_bits = 22, opencv_bits = 11;  // of their fixed-point weights
+
+// One of the frame's rows or columns, and its share in a new one.
+struct Tap {
+    std::int32_t index, weight;
+};
+
+struct Axis {
+    const Tap* taps;   // `per_pixel` of them for each resized pixel
+    int per_pixel;
+    int start, length;  // of the resized picture within the input; a crop starts below 0
+};
+
+struct Fitting {
+    const std::uint8_t* pixels;
+    std::size_t row_bytes;
+    int pixel_bytes;
+    int source[3];  // The byte of a pixel for each channel; for gray output, red, green and blue.
+    Axis down, across;
+    bool as_opencv, to_gray;
+    int fill;
+    int height, width;
+    const void* levels;  // For each channel, the stored values of 0 to 255.
+    int value_bytes;
+    void* input;
+    std::int64_t row_step, column_step, channel_step;  // in values
+};
+
+DEPLOYED_ANYWHERE inline int pillow_byte(int sum) {
+    const int value = (sum + (1 << (pillow_bits - 1))) >> pillow_bits;
+    return value < 0 ? 0 : value > 255 ? 255 : value;
+}
+
+// It rounds where those libraries do, across first, so that the bytes are those of training.
+DEPLOYED_ANYWHERE inline void resample(const Fitting& f, int y, int x, int (&color)[3]) {
+    const Tap* rows = f.down.taps + y * f.down.per_pixel;
+    const Tap* columns = f.across.taps + x * f.across.per_pixel;
+    int total[3] = {};
+    for (int r = 0; r < f.down.per_pixel; ++r) {
+        const int weight = rows[r].weight;
+        if (!weight) continue;
+        const std::uint8_t* row = f.pixels + rows[r].index * f.row_bytes;
+        int sum[3] = {};
+        for (int c = 0; c < f.across.per_pixel; ++c) {
+            const std::uint8_t* pixel = row + columns[c].index * f.pixel_bytes;
+            for (int n = 0; n < 3; ++n) sum[n] += pixel[f.source[n]] * columns[c].weight;
+        }
+        for (int n = 0; n < 3; ++n) {
+            total[n] += f.as_opencv ? (sum[n] >> 4) * weight >> 16 : pillow_byte(sum[n]) * weight;
+        }
+    }
+    for (int n = 0; n < 3; ++n) color[n] = f.as_opencv ? (total[n] + 2) >> 2 : pillow_byte(total[n]);
+}
+
+template <class Value>
+DEPLOYED_ANYWHERE void put(const Fitting& f, std::int64_t place, int level) {
+    static_cast<Value*>(f.input)[place] = static_cast<const Value*>(f.levels)[level];
+}
+
+DEPLOYED_ANYWHERE inline void fit_pixel(const Fitting& f, int row, int column) {
+    const int y = row - f.down.start, x = column - f.across.start;
+    int color[3] = {f.fill, f.fill, f.fill};
+    if (y >= 0 && y < f.down.length && x >= 0 && x < f.across.length) resample(f, y, x, color);
+    if (f.to_gray) color[0] = (299 * color[0] + 587 * color[1] + 114 * color[2] + 500) / 1000;
+    for (int channel = 0; channel < (f.to_gray ? 1 : 3); ++channel) {
+        const auto place = row * f.row_step + column * f.column_step + channel * f.channel_step;
+        const int level = channel * 256 + color[channel];
+        switch (f.value_bytes) {
+            case 1: put<std::uint8_t>(f, place, level); break;
+            case 2: put<std::uint16_t>(f, place, level); break;
+            case 4: put<std::uint32_t>(f, place, level); break;
+            default: put<std::uint64_t>(f, place, level);
+        }
+    }
+}
+
+}  // namespace deployed
