@@ -182,6 +182,15 @@ def test_a_recipes_kernel_runs_and_is_said_to_be_unchecked(tmp_path):
     assert "was not compared" in measured(own, tmp_path / "run").findings.warnings[0]
 
 
+def test_a_kernel_that_replaces_an_operator_may_differ_with_a_warning(tmp_path):
+    model = ModelBuilder()
+    x = model.input((1, 4), "int32")
+    model.binary("ADD", x, model.constant([[1, 2, 3, 4]]))
+    source = kernel(tmp_path, "y[i] = x[i];")["Twice"]
+    own = build_graph(model.graph(), tmp_path, kernels={"ADD": source})
+    assert "replaces an operator" in measured(own, tmp_path / "run").findings.warnings[0]
+
+
 def test_a_kernel_that_does_not_compile_is_the_recipes_fault(tmp_path):
     with pytest.raises(InputError, match=r":4:.*undeclared identifier 'z'") as raised:
         build_graph(custom_model(), tmp_path, kernels=kernel(tmp_path, "y[i] = z;"))

@@ -25,7 +25,8 @@ def measure(job: Job) -> None:
     signature = signature_of(graph)
     with Emulator(image, chip) as emulator:
         mailbox = Mailbox(emulator, image, signature)
-        check_exact(job, graph, mailbox, [*samples, *probes(signature, 6)])
+        rows = [*samples, *probes(signature, 6)]
+        check_exact(job, graph, mailbox, rows, own_kernels=listing.own_kernels)
     _record_sizes(job, image, chip, listing)
     job.details.savings = listing.savings
     with working_zig(chip, job.out) as zig:

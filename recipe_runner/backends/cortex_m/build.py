@@ -135,5 +135,6 @@ class _Builder:
             layers=layers,
             symbols=[layer.symbol for layer in program.layers],
             savings=savings,
+            own_kernels=bool(self.job.file_lists.get("kernels")),
             clip_samples=self.front_end.clip_samples if self.front_end else 0,
         )

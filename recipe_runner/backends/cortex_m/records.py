@@ -54,6 +54,7 @@ class Listing(BaseModel):
     symbols: list[str | None]
     """Each layer's function."""
     savings: list[Saving] = []
+    own_kernels: bool = False
     clip_samples: int = 0
     """Of audio for one inference, where there is a front end."""
 

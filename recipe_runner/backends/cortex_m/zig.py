@@ -20,6 +20,8 @@ _FPUS = {
     ("cortex-m7", "single"): ("fpv5-sp-d16", "+fp_armv8d16sp"),
     ("cortex-m7", "double"): ("fpv5-d16", "+fp_armv8d16"),
 }
+# Loops as GCC shapes them, so that the figures hold for a user's own build of the same C.
+_LIKE_GCC = ("-fno-unroll-loops", "-mllvm", "-lsr-preferred-addressing-mode=postindexed")
 _SECTIONS = ("-ffunction-sections", "-fdata-sections")
 
 
@@ -47,7 +49,7 @@ class Zig:
         self._run(
             folder,
             *("clang", "--target=thumbv7em-none-eabi", f"-mcpu={self._chip.core}", *abi),
-            *("-O2", "-fno-unroll-loops", "-fomit-frame-pointer", "-fno-unwind-tables", *_SECTIONS),
+            *("-O2", *_LIKE_GCC, "-fomit-frame-pointer", "-fno-unwind-tables", *_SECTIONS),
             *("-nostdinc", "-isystem", self._home / "lib" / "include", "-isystem", LIBC),
             *(*flags, "-c", source, "-o", f"{source}.o"),
         )

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import unicorn
 from unicorn import arm_const
+from unicorn.unicorn_py3.unicorn import Uc, UcError
 
 from recipe_runner.devices.mcu.chip import Chip, StartupStep
 from recipe_runner.devices.mcu.image import Image
@@ -39,14 +40,14 @@ class _Registers:
             if step.wait
         }
 
-    def read(self, _cpu: unicorn.Uc, offset: int, _size: int, _data: None) -> int:
+    def read(self, _cpu: Uc, offset: int, _size: int, _data: None) -> int:
         value = self._values.get(offset, 0)
         if offset in self._awaited:
             step = next(self._awaited[offset])
             return value & ~step.mask | step.value
         return value
 
-    def write(self, _cpu: unicorn.Uc, offset: int, _size: int, value: int, _data: None) -> None:
+    def write(self, _cpu: Uc, offset: int, _size: int, value: int, _data: None) -> None:
         self._values[offset] = value
 
 
@@ -59,7 +60,7 @@ class Emulator:
         self._started: float | None = None
         self._closed = threading.Event()
         self._booted_ram: list[tuple[int, bytes]] = []
-        self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
+        self.cpu = Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
         self.cpu.ctl_set_cpu_model(_MODELS[chip.core])
         self._map_memories()
         self._map_registers()
@@ -116,7 +117,7 @@ class Emulator:
             self.cpu.mmio_map(page, PAGE, registers.read, None, registers.write, None)
         self.cpu.mem_map(SYSTEM_REGISTERS.start, len(SYSTEM_REGISTERS), _DATA)
 
-    def _translate(self, cpu: unicorn.Uc, page: int, _access: int, entry: Any, _data: None) -> bool:
+    def _translate(self, cpu: Uc, page: int, _access: int, entry: Any, _data: None) -> bool:
         """Says that only flash holds code, or unicorn would check every store for changed code."""
         in_flash = self._chip.flash.origin <= page < self._chip.flash.end
         entry.paddr = page
@@ -132,7 +133,7 @@ class Emulator:
         self._started = time.monotonic()
         try:
             self.cpu.emu_start(address | 1, self._idle)
-        except unicorn.UcError as error:
+        except UcError as error:
             overflow = self.cpu.reg_read(arm_const.UC_ARM_REG_SP) < self._chip.ram[0].origin + 64
             raise self._failure("ran out of stack" if overflow else f"faulted ({error})") from None
         finally:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import unicorn
 from unicorn import arm_const
-from unicorn.unicorn_py3.unicorn import uclib
+from unicorn.unicorn_py3.unicorn import Uc, uclib
 
 from recipe_runner.backends.cortex_m.timing.cores import CORES, Kind, Unit
 from recipe_runner.backends.cortex_m.timing.decode import Decoder, Instruction
@@ -77,7 +77,7 @@ class Profiler:
     """
 
     def __init__(
-        self, cpu: unicorn.Uc, image: Image, chip: Chip, library: Path, accounts: Mapping[str, int]
+        self, cpu: Uc, image: Image, chip: Chip, library: Path, accounts: Mapping[str, int]
     ) -> None:
         self._image, self._core, self._accounts = image, CORES[chip.core], accounts
         self._tallies = (c_uint64 * (len(Tally._fields) * (max(accounts.values()) + 1)))()
