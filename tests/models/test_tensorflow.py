@@ -7,8 +7,10 @@ from recipe_runner.errors import InputError
 from recipe_runner.graphs.onnx.runner import OnnxRunner
 from recipe_runner.graphs.tflite import flatbuffer
 from recipe_runner.graphs.tflite.runner import LiteRT
+from recipe_runner.models import steps
 from tests.support import needs
 from tests.support.converters import convert, shapes
+from tests.support.engines import run_of
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
 
@@ -191,3 +193,13 @@ def test_tflite_reaches_onnx_with_float_edges(reader, tmp_path, name, precision)
     assert shapes(result) == shapes(convert(from_tflite.to_tflite, path, tmp_path)[0])
     assert (result.precision, result.signature.inputs[0].dtype) == (precision, "float32")
     assert "Check of the conversion to static ONNX" in job.details.facts
+
+
+def test_two_workers_write_the_same_onnx_to_the_byte(tmp_path):
+    model = needs.data("ic_resnet8/pretrainedResnet_quant.tflite")
+    (recipe := tmp_path / "r.yaml").write_text(f"name: r\ntarget: rk3588\nmodel: {model}\n")
+    written = []
+    for cache in ("a", "b"):
+        with run_of(recipe, tmp_path / cache) as run:
+            written.append(steps.convert(run, "onnx").file.read_bytes())
+    assert written[0] == written[1]
