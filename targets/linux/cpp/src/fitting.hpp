@@ -31,7 +31,7 @@ struct Fitting {
     int pixel_bytes;
     int source[3];  // The byte of a pixel for each channel; for gray output, red, green and blue.
     Axis down, across;
-    bool as_opencv, to_gray;
+    bool as_opencv, down_first, to_gray;
     int fill;
     int height, width;
     const void* levels;  // For each channel, the stored values of 0 to 255.
@@ -45,19 +45,28 @@ DEPLOYED_ANYWHERE inline int pillow_byte(int sum) {
     return value < 0 ? 0 : value > 255 ? 255 : value;
 }
 
-// It rounds where those libraries do, across first, so that the bytes are those of training.
+// The taps of one resized pixel along one axis.
+struct Pass {
+    const Tap* taps;
+    int count;
+    std::size_t bytes;  // from one index to the next
+};
+
+// It rounds where those libraries do, so that the bytes are those of the accuracy check.
 DEPLOYED_ANYWHERE inline void resample(const Fitting& f, int y, int x, int (&color)[3]) {
-    const Tap* rows = f.down.taps + y * f.down.per_pixel;
-    const Tap* columns = f.across.taps + x * f.across.per_pixel;
+    const Pass down{f.down.taps + y * f.down.per_pixel, f.down.per_pixel, f.row_bytes};
+    const Pass across{f.across.taps + x * f.across.per_pixel, f.across.per_pixel,
+                      std::size_t(f.pixel_bytes)};
+    const Pass first = f.down_first ? down : across, second = f.down_first ? across : down;
     int total[3] = {};
-    for (int r = 0; r < f.down.per_pixel; ++r) {
-        const int weight = rows[r].weight;
+    for (const Tap* outer = second.taps; outer < second.taps + second.count; ++outer) {
+        const int weight = outer->weight;
         if (!weight) continue;
-        const std::uint8_t* row = f.pixels + rows[r].index * f.row_bytes;
+        const std::uint8_t* line = f.pixels + outer->index * second.bytes;
         int sum[3] = {};
-        for (int c = 0; c < f.across.per_pixel; ++c) {
-            const std::uint8_t* pixel = row + columns[c].index * f.pixel_bytes;
-            for (int n = 0; n < 3; ++n) sum[n] += pixel[f.source[n]] * columns[c].weight;
+        for (const Tap* inner = first.taps; inner < first.taps + first.count; ++inner) {
+            const std::uint8_t* pixel = line + inner->index * first.bytes;
+            for (int n = 0; n < 3; ++n) sum[n] += pixel[f.source[n]] * inner->weight;
         }
         for (int n = 0; n < 3; ++n) {
             total[n] += f.as_opencv ? (sum[n] >> 4) * weight >> 16 : pillow_byte(sum[n]) * weight;

@@ -140,6 +140,8 @@ void ImageReader::plan(int height, int width) {
     };
     fitting_.down = axis(down_, rows, step_.height);
     fitting_.across = axis(across_, columns, step_.width);
+    // The order of the passes shows in the rounding. This is how Pillow 13 chooses it.
+    fitting_.down_first = !fitting_.as_opencv && height - rows > std::max(0, 2 * (width - columns));
     gpu_levels_.reset();
     frame_height_ = height;
     frame_width_ = width;
