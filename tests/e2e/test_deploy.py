@@ -121,9 +121,8 @@ def test_a_baseline_is_verified_and_then_gates(product):
 
 
 def test_a_rebuild_from_other_settings_is_refused(product):
-    (product.folder / "hello.yaml").write_text(
-        f"name: hello\nmodel: {needs.data('zoo', 'tflm_hello_world_int8.tflite')}\ntarget: stm32f746"
-    )
+    model = needs.data("zoo", "tflm_hello_world_int8.tflite")
+    (product.folder / "hello.yaml").write_text(f"name: hello\nmodel: {model}\ntarget: stm32f746")
     assert product("deploy", "hello.yaml").code == 0
     other = f"model={needs.data('zoo', 'tflm_hello_world_float.tflite')}"
     key = ("--key", f"{development_key_path()}.pub")
