@@ -15,6 +15,7 @@ from recipe_runner.engine.options import (
 from recipe_runner.errors import InputError, did_you_mean
 from recipe_runner.figures import Unit
 from recipe_runner.recipe import units
+from recipe_runner.recipe.base import with_home
 
 LEAST_MEMORY = 64 << 20
 LONGEST_STEP = 1000 * 3600
@@ -117,4 +118,4 @@ def engine_options(arguments: argparse.Namespace) -> EngineOptions:
 
 def local_cache(named: str | None) -> Path:
     """A cache at a URL stands behind the default folder."""
-    return Path(named).expanduser() if named and "://" not in named else default_cache()
+    return with_home(named) if named and "://" not in named else default_cache()

@@ -10,6 +10,7 @@ from pydantic import JsonValue
 
 from recipe_runner.cli.recipes import add_overrides
 from recipe_runner.errors import InputError
+from recipe_runner.recipe.base import with_home
 from recipe_runner.recipe.loader import Plan, load
 from recipe_runner.recipe.targets import find_target
 
@@ -29,7 +30,7 @@ def plans_for(model: str, targets: Sequence[str], overrides: Sequence[str]) -> S
         if not any(override.startswith("model.sha256=") for override in overrides):
             source["sha256"] = _digest_now(model)
     elif "://" not in model:
-        source["path"] = str(Path(model).expanduser().absolute())
+        source["path"] = str(with_home(model).absolute())
     # A board of the user's own is looked for in the working folder.
     files = [str(find_target(name, Path.cwd()).file) for name in targets]
     recipe = json.dumps({"name": "model", "model": source, "target": files}, ensure_ascii=False)

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from os.path import realpath
 from pathlib import Path
 
 from recipe_runner.errors import InputError
@@ -30,7 +31,7 @@ def load_all(
     """The plans of the recipes that load, and the error of each that does not."""
     plans: dict[str, Plan] = {}
     errors = {}
-    for path in {path.resolve(): path for path in paths}.values():
+    for path in {realpath(path): path for path in paths}.values():
         try:
             own = {plan.title.casefold(): plan for plan in load(path, overrides).plans}
             for title in sorted(own.keys() & plans.keys()):

@@ -1,5 +1,6 @@
 """What every section of a recipe is built from."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,6 +62,11 @@ class Section(BaseModel):
         return schema
 
 
+def with_home(text: str) -> Path:
+    """As in a shell, `~name` stays as it is where there is no such user."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 - pathlib's would raise
+
+
 def resolve_path(value: Any, info: ValidationInfo) -> Any:
     """An existing file or folder, relative to the recipe that names it."""
     if not isinstance(info.context, Reading) or not isinstance(value, str | int):
@@ -69,10 +75,14 @@ def resolve_path(value: Any, info: ValidationInfo) -> Any:
     if not text.strip():
         raise problem("the path is empty", "Name a file or a folder.")
     folder = info.context.folder_of(value if isinstance(value, str) else text)
-    wanted = folder / Path(text.replace("\\", "/")).expanduser()
-    for path in (folder / text, wanted):
-        if path.exists():
-            return path.resolve()
+    wanted = folder / with_home(text.replace("\\", "/"))
+    try:
+        for path in (folder / text, wanted):
+            if path.exists():
+                return path.resolve()
+    except OSError as error:
+        hint = "Check the path, and the permissions of its folders."
+        raise problem(f"cannot reach {wanted}: {error.strerror}", hint) from None
     raise problem(f"{wanted} does not exist", _nearest(wanted))
 
 

@@ -47,9 +47,10 @@ def read(path: Path, named_at: Place | None = None) -> Node:
     try:
         with path.open("rb") as stream:
             raw = stream.read(MAX_BYTES + 1)
-    except OSError as error:
+    except (OSError, ValueError) as error:
         hint = "Name a YAML file; `recipe-runner init MODEL --target T` writes a recipe."
-        raise InputError(f"cannot read {path}: {error.strerror}", hint, place=named_at) from None
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"cannot read {path}: {reason}", hint, place=named_at) from None
     place = Place(str(path))
     if len(raw) > MAX_BYTES:
         hint = "Is it the right file? Long label lists belong in a file of their own."
@@ -62,8 +63,8 @@ def parse(text: str, file: str, folder: Path) -> Node:
         return _Builder(text, file, folder).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, file) from None
-    except yaml.YAMLError:
-        control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", text)
+    except (yaml.YAMLError, UnicodeEncodeError):
+        control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]", text)
         line = text.count("\n", 0, control.start()) + 1 if control else None
         hint = "Remove it, and save the file as UTF-8 text."
         raise InputError("found a control character", hint, place=Place(file, line)) from None

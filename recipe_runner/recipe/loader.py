@@ -104,10 +104,10 @@ def _mapping(node: Node, what: str = "a recipe") -> dict[str, Node]:
 
 
 def _read_extended(path: Path, chain: tuple[Path, ...], named_at: Place | None = None) -> Node:
+    node = document.read(path, named_at)
     if path.resolve() in chain or len(chain) > MAX_EXTENDS:
         cause = f"`extends` goes round in a circle, or past {MAX_EXTENDS} files, at {path}"
         raise InputError(cause, "Remove one `extends`.", place=named_at)
-    node = document.read(path, named_at)
     entries = _mapping(node)
     parent = entries.pop("extends", None)
     node = replace(node, value=entries)

@@ -18,12 +18,11 @@ def overlay(base: Node, top: Node, keys: tuple[str, ...] = ()) -> Node:
         return _overlay_items(base.value, top, top.value, keys)
     merged = _as_mapping(base, keys)
     for key, child in top.value.items():
-        if key not in merged:
-            merged[key] = child
-        elif child.is_null:
-            del merged[key]
+        if child.is_null and (key in merged or child.value):
+            merged.pop(key, None)
         else:
-            merged[key] = overlay(merged[key], child, (*keys, key))
+            under = merged.get(key, replace(child, value={}))
+            merged[key] = overlay(under, child, (*keys, key))
     return replace(top, value=merged)
 
 
@@ -54,6 +53,12 @@ def assignment(text: str, recipe_folder: Path) -> Node:
     if not equals or not all(parts):
         hint = "Write KEY=VALUE, as in --set accept.flash.max=48KiB."
         raise InputError("this is not an assignment", hint, place=place)
+    if not value.strip():  # an unset shell variable must not drop a key or a limit
+        hint = f"If a variable gives it, set that. To remove the key, write {key}=null."
+        raise InputError("the value is empty", hint, place=place)
+    if parts[0] == "extends":
+        hint = "Write `extends` in a recipe, and name that recipe."
+        raise InputError("a recipe's base cannot be changed from here", hint, place=place)
     if parts[:2] == ["accept", "recall"] and len(parts) > 2:
         parts[1:3] = [".".join(parts[1:3])]
     node = _placed(parse(value, place.file, recipe_folder), place)

@@ -1,6 +1,7 @@
 """Find a board's description: beside the recipe first, then among those built in."""
 
 from dataclasses import replace
+from os.path import isdir, isfile
 from pathlib import Path
 
 from recipe_runner.errors import InputError, did_you_mean
@@ -20,7 +21,11 @@ def find_target(name: str, folder: Path) -> Target:
     wanted = name.strip().casefold()
     explicit = folder / name.replace("\\", "/")
     if explicit.suffix in (".yaml", ".yml") or "/" in name.replace("\\", "/"):
-        return read_target(explicit / FILE if explicit.is_dir() else explicit)
+        file = explicit / FILE if isdir(explicit) else explicit  # noqa: PTH112 - it never raises
+        if not isfile(file):  # noqa: PTH113
+            hint = f"Name a built-in target, a {FILE} or its folder, relative to the recipe."
+            raise InputError(f"there is no board at {file}", hint, key="target")
+        return read_target(file)
     own = [*folder.glob(f"*/{FILE}"), *folder.glob(f"targets/*/{FILE}")]
     files = {file.parent.name.casefold(): file for file in (*TARGETS.glob(f"*/{FILE}"), *own)}
     if wanted not in files and (folder / FILE).is_file():

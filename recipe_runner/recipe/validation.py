@@ -106,6 +106,8 @@ def _explain(
         case "recipe":
             cause, hint = context["cause"], context["hint"]
         case "extra_forbidden":
+            if keys[-1:] != [unknown := str(error["loc"][-1])]:
+                keys.append(unknown)  # it was written as a bare word, as in `preprocess: [mfc]`
             cause, hint = "unknown key", _suggest_key(schema, keys, extra_keys)
         case "missing":
             keys.append(str(error["loc"][-1]))

@@ -28,7 +28,7 @@ def test_one_recipe_gives_four_bundles_within_a_point_and_a_half(product):
     # The simulator needs a compile of its own, but the file that ships is not made again.
     shipped = product.folder / "out/kws/rk3588/payload/model.rknn"
     before, other_set = shipped.read_bytes(), data / "speech_commands" / "calibration"
-    changed = ("--set=target=rk3588", f"--set=evaluation={other_set}", "--set=accept=")
+    changed = ("--set=target=rk3588", f"--set=evaluation={other_set}", "--set=accept=null")
     assert product("deploy", RECIPE, *changed, DATA=data).code == 0
     report = product.report("kws/rk3588")
     assert report["figures"]["accuracy"]["samples"] == 240

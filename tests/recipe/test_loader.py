@@ -1,5 +1,6 @@
 import pytest
 
+from recipe_runner.cli.main import main
 from recipe_runner.errors import InputError
 from recipe_runner.recipe.loader import load
 from recipe_runner.resources import TARGETS
@@ -51,6 +52,11 @@ def refusal(path, *overrides):
         ("accept:\n  acuracy: {min: 90%}", 5, "no such figure", "'accuracy'"),
         ("accept:\n  ram: {min: 2, max: 1}", 5, "nothing can pass", "Swap"),
         ("name: other", 4, "duplicate key 'name', first set on line 1", "remove one"),
+        ("preprocess: [mfc]", 4, "unknown key", "'mfcc'"),
+        ('extends: "a\\0"', 4, "cannot read", "YAML"),
+        ("sign:\n  key:", 5, "name is empty", "remove"),
+        ("evaluation: ~no-such-user/x", 4, "does not exist", "spelling"),
+        ("evaluation: " + "x" * 300, 4, "too long", "Check the path"),
         ("evaluation: model.tflit", 4, "does not exist", "'model.tflite'"),
         ("evaluation: ${NO_SUCH_VARIABLE}/x", 4, "NO_SUCH_VARIABLE is not set", ":-"),
         ("evaluation: {path: ${DATA}/x}", 4, "not valid YAML", "needs quotes"),
@@ -155,6 +161,29 @@ def test_set_wins_over_targets_and_variants(write):
     assert [plan.recipe.accept["ram"].max for plan in plans] == [2048, 2048]
     assert plans[0].recipe.accept["recall.yes"].min == 0.9
     assert str(refusal(write(MINIMAL), "accept.ram.max=2ms").place) == "--set accept.ram.max"
+
+
+@pytest.mark.parametrize("key", ["sign.key", "accept.flash"])
+def test_an_unset_shell_variable_removes_nothing(write, key):
+    path = write(f"{MINIMAL}sign: release.key\naccept: {{flash: {{max: 1 KiB}}}}")
+    assert f"{key}=null" in refusal(path, f"{key}=").hint
+
+
+def test_null_removes_a_key_whether_or_not_it_is_there(write):
+    for limits in ("accept: {flash: {max: 1 KiB}}", ""):
+        assert only(write(MINIMAL + limits), "accept.flash=null", "accept.ram=null").accept == {}
+
+
+@pytest.mark.parametrize(
+    "change", ["name=\udcff", "extends=x", "target=gone/", "target=/" + "x" * 300]
+)
+def test_an_odd_override_is_bad_input(write, change):
+    assert refusal(write(MINIMAL), change).place.file.startswith("--set")
+
+
+def test_a_link_to_itself_is_bad_input(tmp_path):
+    (tmp_path / "loop.yaml").symlink_to("loop.yaml")
+    assert main(["check", str(tmp_path / "loop.yaml")]) == 2
 
 
 def test_targets_times_variants(write):

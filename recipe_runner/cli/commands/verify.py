@@ -7,7 +7,7 @@ from pathlib import Path
 
 from recipe_runner.cli.engine_options import add_engine_options, engine_options
 from recipe_runner.cli.recipes import add_overrides
-from recipe_runner.errors import ExitCode, printable
+from recipe_runner.errors import ExitCode, InputError, printable
 from recipe_runner.release.gate import STRONGEST_FIRST
 from recipe_runner.release.keys import load_public
 from recipe_runner.release.verify import Demands, verify
@@ -34,6 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> ExitCode:
+    if arguments.overrides and not arguments.rebuild:
+        raise InputError("--set changes a recipe, but none is given", "Add --rebuild RECIPE.")
     trusted = [load_public(spec) for spec in arguments.key]
     demands = Demands(arguments.name, arguments.target, arguments.evidence)
     verified = verify(arguments.bundle, trusted, demands)

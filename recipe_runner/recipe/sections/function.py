@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import Field, JsonValue, ValidationInfo, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from recipe_runner.recipe.base import Reading, RecipePath, Section
+from recipe_runner.recipe.base import Reading, RecipePath, Section, with_home
 from recipe_runner.recipe.units import problem
 
 
@@ -32,7 +32,7 @@ class UserFunction(Section):
         if not file.endswith(".py") or not name.isidentifier():
             raise problem(f"{text!r} names no function", "Write it like 'my_code.py:decode'.")
         folder = info.context.folder_of(text) if isinstance(info.context, Reading) else Path()
-        script = folder / Path(file).expanduser()
+        script = folder / with_home(file)
         return {"script": str(script), **fields, "function": f"{script.name}:{name}"}
 
     @model_validator(mode="after")
