@@ -1,15 +1,16 @@
 """The last release of each plan, verified before any limit relies on it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from securesystemslib.signer import Key
 
-from recipe_runner.errors import InputError, VerificationError
+from recipe_runner.errors import InputError, Place, VerificationError
 from recipe_runner.recipe.loader import Plan
 from recipe_runner.release.archive import file_digest
-from recipe_runner.release.verify import verify
+from recipe_runner.release.verify import Demands, unverified_report, verify
 from recipe_runner.report.model import Report
 
 
@@ -19,34 +20,46 @@ class Baseline:
     digest: str
 
 
-def match(
-    bundles: Sequence[Path], trusted: Sequence[Key], plans: Sequence[Plan]
-) -> dict[str, Baseline]:
-    """Baselines by the title of their plan. A variant without its own takes its target's."""
-    exact: dict[str, Baseline] = {}
+def match(bundles: Sequence[Path], plans: Sequence[Plan], all_loaded: bool) -> dict[str, Path]:
+    """Bundles by the title of the plan that they claim to be for; `verified` tests the claim.
+
+    A variant without its own takes its target's.
+    """
+    claims: dict[str, tuple[Report, Path]] = {}
     for bundle in bundles:
-        baseline = Baseline(_verified_report(bundle, trusted), file_digest(bundle))
-        title = baseline.report.title
-        if not any(_same_product(plan, baseline.report) for plan in plans):
-            cause = f"the baseline {bundle} is {title}, which this run does not build"
+        with _as_baseline(bundle):
+            report = unverified_report(bundle)
+        if all_loaded and not any(_same_product(plan, report) for plan in plans):
+            cause = f"the baseline {bundle} is {report.title}, which this run does not build"
             raise InputError(cause, "Give the last bundle of the same name and target.")
-        if exact.setdefault(title, baseline) is not baseline:
-            raise InputError(f"two baselines are {title}", "Give one for each name and target.")
+        if report.title in claims:
+            cause = f"two baselines are {report.title}"
+            raise InputError(cause, "Give one for each name and target.")
+        claims[report.title] = report, bundle
     chosen = {}
     for plan in plans:
-        alike = [baseline for baseline in exact.values() if _same_product(plan, baseline.report)]
-        if plan.title in exact or len(alike) == 1:
-            chosen[plan.title] = exact.get(plan.title, alike[0])
+        alike = [bundle for report, bundle in claims.values() if _same_product(plan, report)]
+        if plan.title in claims:
+            chosen[plan.title] = claims[plan.title][1]
+        elif len(alike) == 1:
+            chosen[plan.title] = alike[0]
     return chosen
 
 
-def _verified_report(bundle: Path, trusted: Sequence[Key]) -> Report:
+def verified(bundle: Path, trusted: Sequence[Key], plan: Plan) -> Baseline:
+    with _as_baseline(bundle):
+        report = verify(bundle, trusted, Demands(plan.recipe.name, plan.target.name)).report
+    return Baseline(report, file_digest(bundle))
+
+
+@contextmanager
+def _as_baseline(bundle: Path) -> Iterator[None]:
     try:
-        return verify(bundle, trusted).report
+        yield
     except VerificationError as error:
-        hint = "If another key signed the last release, give it with --baseline-key."
+        hint = "Give the last release's bundle and, if another key signed it, --baseline-key."
         raise VerificationError(
-            f"the baseline does not verify: {error.cause}", hint, place=error.place
+            f"the baseline does not verify: {error.cause}", hint, place=Place(str(bundle))
         ) from None
 
 

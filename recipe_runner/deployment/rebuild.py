@@ -18,7 +18,7 @@ def reproduce(report: Report, plans: Sequence[Plan], engine: Engine) -> dict[str
     if plan is None:
         cause = f"the recipe builds {', '.join(p.title for p in plans)}, but not {report.title}"
         raise InputError(cause, "Give the recipe that made the bundle, with the same --set.")
-    (outcome,) = execute([plan], engine, build_only)
+    (outcome,) = execute([plan], engine, {}, build_only)
     if outcome.error:
         raise outcome.error
     # What is excused is this runner's word, not the bundle's.

@@ -1,16 +1,16 @@
 """Judge and publish finished runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from recipe_runner.deployment.baselines import Baseline
 from recipe_runner.deployment.reports import failure_of, report_of
 from recipe_runner.deployment.runs import Outcome
+from recipe_runner.deployment.trust import Trust
 from recipe_runner.errors import RunnerError
 from recipe_runner.release import sbom, variants
-from recipe_runner.release.keys import SigningKey
-from recipe_runner.release.publish import publish
+from recipe_runner.release.publish import bundle_name, publish
 from recipe_runner.report import html, junit, markdown
 from recipe_runner.report.model import Report
 from recipe_runner.toolchains.catalog import find_toolchain
@@ -25,13 +25,11 @@ class Release:
     error: RunnerError | None = None
 
 
-def release(
-    outcomes: Sequence[Outcome],
-    out: Path,
-    keys: Mapping[str, SigningKey],
-    baselines: Mapping[str, Baseline],
-) -> list[Release]:
-    reports = [report_of(o, keys[o.plan.title], baselines.get(o.plan.title)) for o in outcomes]
+def release(outcomes: Sequence[Outcome], out: Path, trust: Trust) -> list[Release]:
+    reports = [
+        report_of(o, trust.keys.get(o.plan.title), trust.baselines.get(o.plan.title))
+        for o in outcomes
+    ]
     for report in reports:
         if report.variant:
             product = report.name, report.target
@@ -39,12 +37,14 @@ def release(
                 [r for r in reports if (r.name, r.target) == product]
             )
     return [
-        _publish(out / outcome.plan.title, report, outcome, keys[outcome.plan.title])
+        _publish(out / outcome.plan.title, report, outcome, trust)
         for outcome, report in zip(outcomes, reports, strict=True)
     ]
 
 
-def _publish(folder: Path, report: Report, outcome: Outcome, key: SigningKey) -> Release:
+def _publish(folder: Path, report: Report, outcome: Outcome, trust: Trust) -> Release:
+    _spare_baseline(folder, report, trust.given_bundles)
+    key = trust.keys.get(report.title)
     try:
         bundle = publish(folder, report, outcome.payload, _documents(report), key)
     except RunnerError as error:
@@ -52,8 +52,19 @@ def _publish(folder: Path, report: Report, outcome: Outcome, key: SigningKey) ->
             return Release(report, None, error=outcome.error)
         stopped = {"verdict": "error", "error": failure_of(error), "signing": None, "payload": {}}
         outcome = replace(outcome, payload={}, error=error)
-        return _publish(folder, report.model_copy(update=stopped), outcome, key)
+        return _publish(folder, report.model_copy(update=stopped), outcome, trust)
     return Release(report, folder, bundle, outcome.error)
+
+
+def _spare_baseline(folder: Path, report: Report, baselines: Sequence[Path]) -> None:
+    """A run that does not pass removes the old bundle, which may be a release's only copy."""
+    old = folder / bundle_name(report.name, report.target)
+    if report.verdict == "pass":
+        return
+    with suppress(OSError):  # if the folder cannot be written to, publishing says so
+        if old.is_file() and old.resolve() in map(Path.resolve, baselines):
+            kept = old.replace(old.with_name(f"{old.name}.baseline"))
+            report.warnings.append(f"The baseline was in the output folder, and is now {kept}.")
 
 
 def _documents(report: Report) -> dict[str, str]:

@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from pydantic import JsonValue
+from pydantic.main import IncEx
+
 from recipe_runner import __version__
 from recipe_runner.deployment.baselines import Baseline
 from recipe_runner.deployment.runs import Outcome, now
@@ -12,6 +15,7 @@ from recipe_runner.engine.fingerprint import code_digest
 from recipe_runner.errors import Place, RunnerError
 from recipe_runner.figures import depends_on_evaluation
 from recipe_runner.quantization.steps import fallback_diagnosis
+from recipe_runner.recipe.loader import Plan
 from recipe_runner.recipe.units import show
 from recipe_runner.release import gate
 from recipe_runner.release.archive import file_digest
@@ -29,13 +33,13 @@ from recipe_runner.report.model import (
 from recipe_runner.run import Run
 from recipe_runner.step import STAGES, Step, StepResult
 
+LOSSES = ("accuracy_drop", "false_accept_rate")
 
-def report_of(outcome: Outcome, key: SigningKey, baseline: Baseline | None) -> Report:
+
+def report_of(outcome: Outcome, key: SigningKey | None, baseline: Baseline | None) -> Report:
     plan, run, error = outcome.plan, outcome.run, outcome.error
     steps = list(_finished_steps(run))
     gates = [] if error else _gates(outcome, baseline)
-    public = key.signer.public_key
-    signing = Signing(keyid=public.keyid, scheme=public.scheme, development=key.development)
     verdict = gate.verdict(gates)
     report = Report(
         name=plan.recipe.name,
@@ -48,7 +52,7 @@ def report_of(outcome: Outcome, key: SigningKey, baseline: Baseline | None) -> R
         warnings=[*run.findings.warnings, *_warnings(outcome, gates, steps)],
         error=error and failure_of(error),
         details=run.findings.details,
-        recipe=plan.recipe.model_dump(mode="json", exclude={"sign"}, exclude_none=True),
+        recipe=_settings(plan),
         payload={name: file_digest(path) for name, path in outcome.payload.items()},
         irreproducible=outcome.irreproducible,
         provenance=Provenance(
@@ -61,11 +65,26 @@ def report_of(outcome: Outcome, key: SigningKey, baseline: Baseline | None) -> R
             stand_ins=_stand_ins(steps),
             baseline=baseline.digest if baseline else None,
         ),
-        signing=signing if verdict == "pass" and not error else None,
+        signing=_signing(key) if key and verdict == "pass" and not error else None,
     )
     if report.accuracy_fell_short:
         report.details.diagnoses = _diagnoses(report)
     return report
+
+
+def _signing(key: SigningKey) -> Signing:
+    public = key.signer.public_key
+    return Signing(keyid=public.keyid, scheme=public.scheme, development=key.development)
+
+
+def _settings(plan: Plan) -> dict[str, JsonValue]:
+    """These ship, so they hold no key, no path and no address."""
+    private: IncEx = {"sign": True, "benchmark": {"python"}}
+    settings = plan.recipe.model_dump(mode="json", exclude=private, exclude_none=True)
+    settings["target"]["name"] = plan.target.name
+    if device := plan.recipe.benchmark.device:
+        settings["benchmark"]["device"] = device.partition("://")[0]
+    return settings
 
 
 def _diagnoses(report: Report) -> list[Diagnosis]:
@@ -112,6 +131,9 @@ def _gates(outcome: Outcome, baseline: Baseline | None) -> list[Gate]:
     for key, judged in gates.items():
         place = plan.place_of(key)
         judged.file, judged.line = _file(place), place.line
+        path = Path(judged.file)
+        if judged.status == "pass" and (path.is_absolute() or ".." in path.parts):
+            judged.file = path.name  # it may ship, and nobody needs to go there
     return list(gates.values())
 
 
@@ -121,6 +143,8 @@ def _warnings(
     if not outcome.plan.recipe.accept and not outcome.error:
         yield "The recipe has no limits, so nothing was gated: add some under `accept`."
     for judged in gates:
+        if judged.figure in LOSSES and (judged.max or 0) >= 1:
+            yield f"{judged.figure}: a max of 100% cannot fail. For one point, write 1%."
         figure = outcome.run.findings.figures.get(judged.figure)
         if figure and judged.status != "fail" and (doubt := gate.too_few_samples(judged, figure)):
             yield f"{judged.figure}: {doubt}."
@@ -139,7 +163,7 @@ def _finished_steps(run: Run) -> Iterator[tuple[Step, StepResult]]:
 
 
 def _stages(steps: list[tuple[Step, StepResult]], complete: bool) -> list[StageRecord]:
-    stages = []
+    stages: list[StageRecord] = []
     for name in STAGES:
         records: dict[str, StepRecord] = {}
         for step, result in steps:
@@ -147,11 +171,13 @@ def _stages(steps: list[tuple[Step, StepResult]], complete: bool) -> list[StageR
                 records.setdefault(result.key, _record(step, result))
         if records or complete:
             own = list(records.values())
+            # A stage with nothing to do is as fresh as what it passes on.
+            cached = all(done.cached for done in own or stages[-1:])
             stages.append(
                 StageRecord(
                     name=name,
                     executor="+".join(sorted({record.executor for record in own})) or "none",
-                    cached=all(record.cached for record in own),
+                    cached=cached,
                     seconds=round(sum(record.seconds for record in own), 3),
                     steps=own,
                 )

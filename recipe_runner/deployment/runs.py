@@ -2,7 +2,7 @@
 
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -31,11 +31,22 @@ class Outcome:
 
 
 def execute(
-    plans: Sequence[Plan], engine: Engine, stages: Callable[[Run], Artifact] = pipeline.run_stages
+    plans: Sequence[Plan],
+    engine: Engine,
+    refusals: Mapping[str, RunnerError],
+    stages: Callable[[Run], Artifact] = pipeline.run_stages,
 ) -> list[Outcome]:
-    outcomes = [Outcome(p, Run(p.recipe, p.target, p.title, engine)) for p in plans]
+    """A plan whose title is among the refusals runs no stage, and ends with that error."""
+    outcomes = [
+        Outcome(p, Run(p.recipe, p.target, p.title, engine), error=refusals.get(p.title))
+        for p in plans
+    ]
     # Daemons, so that Ctrl-C has only the engine to wait for.
-    threads = [threading.Thread(target=_carry_out, args=(o, stages), daemon=True) for o in outcomes]
+    threads = [
+        threading.Thread(target=_carry_out, args=(outcome, stages), daemon=True)
+        for outcome in outcomes
+        if outcome.error is None
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:

@@ -18,9 +18,12 @@ from securesystemslib.signer import SIGNER_FOR_URI_SCHEME, CryptoSigner, Key, Si
 
 from recipe_runner.errors import InputError, ToolError
 from recipe_runner.locks import exclusive
+from recipe_runner.recipe.base import with_home
 
 PASSPHRASE_VARIABLE = "RECIPE_RUNNER_KEY_PASSPHRASE"
 MAKE_ONE = "`recipe-runner keygen PATH` makes a key pair."
+# The body of a PEM key, or the whole of one in base64, as CI secrets often hold it.
+BASE64_KEY = re.compile(r"\s*(M|LS0tLS1)[A-Za-z0-9+/ ]{60,}=*\s*")
 
 KeyType = Literal["ed25519", "ecdsa"]
 
@@ -40,6 +43,8 @@ def development_key_path() -> Path:
 
 
 def generate(path: Path, kind: KeyType = "ed25519", passphrase: str | None = None) -> Key:
+    if not path.name:
+        raise InputError("the key's path names no file", "Give one, such as release.key.")
     for file in (path, public_path(path)):
         if file.exists() or file.is_symlink():
             raise InputError(f"{file} exists", "A key is never overwritten: choose another path.")
@@ -114,7 +119,7 @@ def _read(spec: str, folder: Path) -> bytes:
     unset = "If it is a CI secret, check that this job receives it."
     if not spec.strip():
         raise InputError("the key is named, but its name is empty", unset)
-    if "-----" in spec or "\n" in spec or re.fullmatch(r"M[A-Za-z0-9+/]{60,}=*", spec):
+    if "-----" in spec or "\n" in spec or BASE64_KEY.fullmatch(spec.removeprefix("env:")):
         hint = "Give a file, or env:VARIABLE, so that the key stays out of logs."
         raise InputError("a key's text was given in place of its name", hint)
     if spec.startswith("env:"):
@@ -122,7 +127,7 @@ def _read(spec: str, folder: Path) -> bytes:
         text = os.environ.get(spec[4:], "").replace("\\n", "\n").encode()
     else:
         try:
-            text = (folder / Path(spec).expanduser()).read_bytes()
+            text = (folder / with_home(spec)).read_bytes()
         except OSError as error:
             raise InputError(f"cannot read the key {spec}: {error.strerror}", MAKE_ONE) from None
     if not text.strip():

@@ -31,25 +31,25 @@ def publish(
     report: Report,
     payload: Mapping[str, Path],
     documents: Mapping[str, str],
-    key: SigningKey,
+    key: SigningKey | None,
 ) -> Path | None:
     """Write the payload and the documents and, on a pass, the bundle, which is returned."""
+    signer = key if report.verdict == "pass" else None
     bundle = folder / bundle_name(report.name, report.target)
-    with _staging(folder) as staging:
-        withdraw(folder, bundle.name)
+    with _staging(folder, bundle.name) as staging:
         for name, source in payload.items():
             _copy(source, staging / PAYLOAD / name)
         for name, text in documents.items():
             (staging / name).write_text(text, encoding="utf-8", errors="backslashreplace")
-        if report.verdict == "pass":
-            _pack(staging, bundle.name, report, key)
+        if signer:
+            _pack(staging, bundle.name, report, signer)
         for name in (PAYLOAD, sbom.FILE, *REPORTS, bundle.name):
             if (staging / name).exists():
                 (staging / name).replace(folder / name)
-    return bundle if report.verdict == "pass" else None
+    return bundle if signer else None
 
 
-def withdraw(folder: Path, bundle: str) -> None:
+def _withdraw(folder: Path, bundle: str) -> None:
     """Remove an earlier run's results, so that none is taken for this run's."""
     for name in (bundle, sbom.FILE, *REPORTS):
         (folder / name).unlink(missing_ok=True)
@@ -58,11 +58,12 @@ def withdraw(folder: Path, bundle: str) -> None:
 
 
 @contextmanager
-def _staging(folder: Path) -> Iterator[Path]:
+def _staging(folder: Path, bundle: str) -> Iterator[Path]:
     staging = folder.with_name(f".{folder.name}.partial")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with exclusive(folder.with_name(f".{folder.name}.lock"), threading.Event()):
+            _withdraw(folder, bundle)  # first, as a full disk can refuse even a folder
             shutil.rmtree(staging, ignore_errors=True)  # that of a run that was killed
             staging.mkdir()
             try:

@@ -1,3 +1,4 @@
+import base64
 import subprocess
 from pathlib import Path
 
@@ -49,10 +50,17 @@ def test_a_named_key_that_is_missing_is_an_error(tmp_path, monkeypatch, spec):
 def test_no_message_quotes_a_key(tmp_path):
     a_key(tmp_path)
     text = (tmp_path / "key").read_text()
-    for pasted in (text, text.splitlines()[1]):
+    body, encoded = text.splitlines()[1], base64.b64encode(text.encode()).decode()
+    for pasted in (text, body, f"env:{body}", encoded, f"env:{encoded}"):
         with pytest.raises(InputError) as raised:
             keys.load_private(pasted)
-        assert text.splitlines()[1] not in str(raised.value)
+        assert body not in str(raised.value)
+        assert encoded not in str(raised.value)
+
+
+@pytest.mark.parametrize("path", ["", "."])
+def test_keygen_needs_a_file_name(path):
+    assert main(["keygen", path]) == 2
 
 
 def test_the_development_key_stays_one_when_it_is_named():

@@ -8,13 +8,13 @@ from pathlib import Path
 from recipe_runner.cli.engine_options import add_engine_options, engine_options
 from recipe_runner.cli.messages import complain
 from recipe_runner.cli.recipes import add_recipes, load_all
-from recipe_runner.deployment import baselines
 from recipe_runner.deployment.release import Release, release
 from recipe_runner.deployment.reports import failure_of
 from recipe_runner.deployment.runs import execute
-from recipe_runner.deployment.signing import keys_for
+from recipe_runner.deployment.signing import Keyring
+from recipe_runner.deployment.trust import establish
 from recipe_runner.engine.engine import open_engine
-from recipe_runner.errors import ExitCode, worst
+from recipe_runner.errors import ExitCode, InputError, worst
 from recipe_runner.recipe.loader import Plan
 from recipe_runner.release import keys
 from recipe_runner.report import github, markdown, terminal, wording
@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> ExitCode:
         complain(error)
         for problem in error.all() if arguments.github else ():
             print(github.failure_annotation(failure_of(problem), "recipe"))
-    releases = _deploy(plans, arguments) if plans else []
+    releases = _deploy(plans, arguments, all_loaded=not unloaded) if plans else []
     reports = [done.report for done in releases]
     if len(reports) + len(unloaded) > 1:
         terminal.summary(terminal.open_console(), reports, unloaded)
@@ -63,20 +63,23 @@ def run(arguments: argparse.Namespace) -> ExitCode:
     return worst([*(r.exit_code for r in reports), *(e.exit_code for e in unloaded.values())])
 
 
-def _deploy(plans: Sequence[Plan], arguments: argparse.Namespace) -> list[Release]:
+def _deploy(
+    plans: Sequence[Plan], arguments: argparse.Namespace, all_loaded: bool
+) -> list[Release]:
     options = engine_options(arguments)
-    signing = keys_for(plans, arguments.key, arguments.public_key)
-    trusted = [key.signer.public_key for key in signing.values()]
-    trusted += map(keys.load_public, arguments.baseline_key)
-    earlier = baselines.match(arguments.baseline, trusted, plans)
-    arguments.out.mkdir(parents=True, exist_ok=True)  # a bad --out should cost no build
+    try:
+        arguments.out.mkdir(parents=True, exist_ok=True)  # a bad --out should cost no build
+    except (FileExistsError, NotADirectoryError):
+        raise InputError(f"{arguments.out} is not a folder", "Name one with --out.") from None
+    keyring = Keyring(arguments.key, arguments.public_key)
+    trust = establish(plans, keyring, arguments.baseline, arguments.baseline_key, all_loaded)
 
     console = terminal.open_console()
     with (
         display(console, arguments.verbose, arguments.explain) as listener,
         open_engine(options, listener) as engine,
     ):
-        releases = release(execute(plans, engine), arguments.out, signing, earlier)
+        releases = release(execute(plans, engine, trust.refusals), arguments.out, trust)
     for done in releases:
         terminal.show(console, done.report, done.folder, done.bundle)
         if done.error:

@@ -1,0 +1,107 @@
+"""Keys and baselines as `deploy` meets them. The stages are left out."""
+
+import json
+import shutil
+import tarfile
+
+import pytest
+
+from recipe_runner.cli.main import main
+from recipe_runner.deployment import runs
+from recipe_runner.figures import figure
+from recipe_runner.release import keys
+from recipe_runner.resources import TARGETS
+
+
+@pytest.fixture(autouse=True)
+def _project(tmp_path, monkeypatch):
+    def carry_out(outcome, _stages):
+        outcome.run.record("flash", figure("flash", 1000, "static", "read"))
+        outcome.run.record("accuracy_drop", figure("accuracy_drop", 0.3, "emulated", "run"))
+
+    monkeypatch.setattr(runs, "_carry_out", carry_out)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.tflite").touch()
+    keys.generate(tmp_path / "key")
+    for name in "ab":
+        rest = "model: model.tflite\ntarget: stm32f746\naccept: {flash: {max: 2000}}\n"
+        (tmp_path / f"{name}.yaml").write_text(f"name: {name}\n{rest}")
+
+
+def deploy(*words):
+    return main(["deploy", *map(str, words), "--executor=local", "--cache=cache"])
+
+
+def bundle(name, out="out"):
+    return f"{out}/{name}/stm32f746/{name}-stm32f746.tar.gz"
+
+
+def report(folder, name):
+    return json.loads((folder / "out" / name / "stm32f746" / "report.json").read_text())
+
+
+def append(recipe, line):
+    recipe.write_text(f"{recipe.read_text()}{line}\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [
+        (["--key=env:UNSET_SECRET"], 2),
+        (["--key=~no-such-user/key"], 2),
+        (["--baseline=model.tflite"], 1),
+        (["--baseline=gone.tar.gz"], 2),
+        (["--baseline", bundle("a", "last"), "--key=key"], 1),
+    ],
+)
+def test_a_refused_run_leaves_a_report_and_no_stale_bundle(tmp_path, words, code):
+    assert deploy("a.yaml") == 0
+    shutil.copytree("out", "last")
+    assert deploy("a.yaml", *words) == code
+    assert report(tmp_path, "a")["verdict"] == "error"
+    assert not (tmp_path / bundle("a")).exists()
+
+
+@pytest.mark.parametrize("line", ["sign: gone.key", "sign: {development_key: forbid}", "oops: 1"])
+def test_one_recipes_fault_stops_no_other(tmp_path, capsys, line):
+    assert deploy("a.yaml", "--out=last") == 0
+    append(tmp_path / "a.yaml", line)
+    assert deploy("a.yaml", "b.yaml", "--baseline", bundle("a", "last")) == 2
+    assert "a.yaml:5" in capsys.readouterr().err
+    assert (tmp_path / bundle("b")).exists()
+
+
+def test_one_recipes_key_does_not_vouch_for_anothers_baseline(tmp_path):
+    assert deploy("a.yaml", "--out=last") == 0
+    append(tmp_path / "a.yaml", "sign: key")
+    assert deploy("a.yaml", "b.yaml", "--baseline", bundle("a", "last")) == 1
+    assert "another key" in report(tmp_path, "a")["error"]["cause"]
+
+
+def test_a_baseline_in_the_output_folder_outlives_a_failure(tmp_path):
+    assert deploy("a.yaml", "--key=key") == 0
+    last = (tmp_path / bundle("a")).read_bytes()
+    assert deploy("a.yaml", "--key=key", "--baseline", bundle("a"), "--set=accept.flash.max=1") == 1
+    assert not (tmp_path / bundle("a")).exists()
+    assert (tmp_path / f"{bundle('a')}.baseline").read_bytes() == last
+
+
+def test_no_path_or_address_ships(tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    board = shutil.copy(TARGETS / "stm32f746" / "target.yaml", tmp_path)
+    changes = [f"--set=target={board}", "--set=benchmark.device=gdb://lab-bench.invalid:3333"]
+    assert deploy(tmp_path / "a.yaml", *changes) == 0
+    with tarfile.open(bundle("a")) as tar:
+        shipped = b"".join(tar.extractfile(member).read() for member in tar)
+    assert bytes(tmp_path) not in shipped
+    assert b"lab-bench" not in shipped
+
+
+def test_a_limit_that_cannot_fail_is_pointed_out(tmp_path):
+    assert deploy("a.yaml", "--set=accept.accuracy_drop.max=1") == 0
+    assert "cannot fail" in report(tmp_path, "a")["warnings"][0]
+
+
+def test_an_output_folder_that_is_a_file_is_bad_input():
+    assert deploy("a.yaml", "--out=model.tflite") == 2
