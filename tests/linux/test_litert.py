@@ -8,9 +8,10 @@ import pytest
 from recipe_runner.backends.litert.versions import FIRST_RELEASE
 from recipe_runner.data.tasks.speech import ctc_greedy
 from recipe_runner.errors import InputError, ToolError
+from recipe_runner.graphs.probing import probes
 from recipe_runner.graphs.tflite import flatbuffer
 from recipe_runner.graphs.tflite.runner import LiteRT
-from tests.support.linux_payloads import build, network, package_of
+from tests.support.linux_payloads import build, network, package_of, saved
 from tests.support.tflite_builder import ModelBuilder
 
 pytestmark = pytest.mark.xdist_group("litert")
@@ -107,19 +108,28 @@ def test_the_table_of_versions_agrees_with_tflite_runtime_2_14(tmp_path, old_run
     assert json.loads(printed(old_runtime, "-c", LOADS, tmp_path)) == expected
 
 
-def test_the_recipes_own_decoder_ships_with_its_files(tmp_path):
-    (tmp_path / "tables").mkdir()
-    (tmp_path / "tables" / "words.txt").write_text("north east south west")
-    (tmp_path / "mine.py").write_text(
+def test_the_recipes_own_decoder_ships_once_with_its_files(product):
+    folder = product.folder
+    (folder / "tables").mkdir()
+    (folder / "tables" / "words.txt").write_text("north east south west")
+    (folder / "mine.py").write_text(
         "def say(outputs, end):\n"
         "    (scores,) = outputs.values()\n"
         "    return open('tables/words.txt').read().split()[scores.argmax()] + end\n"
     )
     decode = {"function": "mine.py:say", "files": ["tables"], "options": {"end": "!"}}
-    built = build(tmp_path, network(), "linux-cpu", task={"type": "speech", "decode": decode})
-    np.save(tmp_path / "input.npy", *built.rows[0].values())
-    said = printed(sys.executable, built.payload / "python/example.py", tmp_path / "input.npy")
-    assert said == ["north!", "east!", "south!", "west!"][np.argmax(*built.outputs[0].values())]
+    model = saved(network("float32"), folder)
+    recipe = {"name": "tiny", "model": model.file.name, "target": "linux-cpu"}
+    recipe["task"] = {"type": "speech", "decode": decode}
+    (folder / "tiny.yaml").write_text(json.dumps(recipe))
+    assert product("deploy", "tiny.yaml").code == 0
+    payload = folder / "out/tiny/linux-cpu/payload"
+    assert len(list(payload.rglob("words.txt"))) == 1
+    (row,) = probes(model.signature, 1)
+    np.save(folder / "input.npy", *row.values())
+    said = printed(sys.executable, payload / "python/example.py", folder / "input.npy")
+    best = np.argmax(*LiteRT(model.file.read_bytes()).run(row).values())
+    assert said == ["north!", "east!", "south!", "west!"][best]
 
 
 def test_the_board_decodes_ctc_as_the_accuracy_check_does(tmp_path):

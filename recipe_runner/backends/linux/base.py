@@ -8,7 +8,6 @@ from pathlib import Path
 from recipe_runner.backends.delegation.costs import Costs
 from recipe_runner.backends.linux import board_placement
 from recipe_runner.backends.linux.settings import Board, Packing
-from recipe_runner.data.function_files import preprocess_functions, task_functions
 from recipe_runner.devices.linux import steps as device
 from recipe_runner.devices.linux.manifest import Manifest, Options
 from recipe_runner.errors import InputError
@@ -57,10 +56,7 @@ def warn_of_unused(run: Run, used: Collection[str]) -> None:
             run.warn(f"build.{key} has no effect on {run.target.name}.")
 
 
-def packing(
-    run: Run, model: Model, board: Board, options: Options, basis: str
-) -> tuple[Packing, dict[str, Path]]:
-    """The settings of a build, and the files of the recipe's own functions as its inputs."""
+def packing(run: Run, model: Model, board: Board, options: Options, basis: str) -> Packing:
     recipe = run.recipe
     threads = recipe.build.threads or len(board.cores.big) or None
     manifest = Manifest(
@@ -75,21 +71,8 @@ def packing(
         preprocess=[step.model_dump(mode="json") for step in recipe.preprocess],
         task=recipe.task.model_dump(mode="json", exclude={"score"}) if recipe.task else None,
     )
-    functions = preprocess_functions(recipe.preprocess) | task_functions(recipe.task)
-    functions.pop("task.score", None)
-    files = {
-        f"code/{key}/{place}": path
-        for key, function in functions.items()
-        for place, path in function.layout().items()
-    }
-    settings = Packing(
-        manifest=manifest,
-        delegate=recipe.delegate,
-        costs=Costs(cpu=board.cpu, accelerator=board.accelerator),
-        basis=basis,
-        code=list(files),
-    )
-    return settings, {f"code{number}": path for number, path in enumerate(files.values())}
+    costs = Costs(cpu=board.cpu, accelerator=board.accelerator)
+    return Packing(manifest=manifest, delegate=recipe.delegate, costs=costs, basis=basis)
 
 
 class LinuxBackend(ABC):

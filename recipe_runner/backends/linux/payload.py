@@ -42,22 +42,11 @@ def finish(job: Job, packing: Packing, plan: Plan) -> None:
     engines = {f"{part.engine}_engine.py" for part in parts}
     for source in _BOARD_SOURCES.rglob("*.py"):
         if source.name in engines or not source.name.endswith("_engine.py"):
-            _copy(source, payload / "python" / source.relative_to(_BOARD_SOURCES))
-    for number, place in enumerate(packing.code):
-        _copy(job.inputs[f"code{number}"], payload / place)
+            copy = payload / "python" / source.relative_to(_BOARD_SOURCES)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy)
     _record_counts(job, manifest, plan)
     findings.estimate_speed(job, plan, packing.costs, manifest.batch[1], packing.basis)
-
-
-def _copy(source: Path, destination: Path) -> None:
-    """Contents only: modes and times must not reach the bundle."""
-    if source.is_dir():
-        for child in source.iterdir():
-            if child.name != "__pycache__":
-                _copy(child, destination / child.name)
-    else:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, destination)
 
 
 def _record_counts(job: Job, manifest: Manifest, plan: Plan) -> None:

@@ -23,5 +23,3 @@ class Packing(BaseModel):
     costs: Costs
     basis: str
     """What the costs stand for."""
-    code: list[str]
-    """Where each of the inputs code0, code1... goes in the payload."""

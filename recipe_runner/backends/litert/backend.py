@@ -42,9 +42,9 @@ class LiteRtBackend(base.LinuxBackend):
         if external:
             options = Options(delegate_library=external.library, delegate_options=external.options)
         board = board.model_copy(update={"accelerator": rates})
-        packing, code = base.packing(run, model, board, options, run.target.name)
+        packing = base.packing(run, model, board, options, run.target.name)
         settings = BuildSettings(packing=packing, runtime=_runtime(run.recipe))
-        inputs, entry = {"model": model.file, **code}, f"{_WORKER}:build"
+        inputs, entry = {"model": model.file}, f"{_WORKER}:build"
         built = run.do(Step("build", "pack for LiteRT", entry, "core", inputs, settings=settings))
         return Artifact(built.folder / PAYLOAD, model)
 

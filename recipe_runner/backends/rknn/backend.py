@@ -73,8 +73,8 @@ class RknnBackend(base.LinuxBackend):
         base.warn_of_unused(run, ["batch", "core_mask", "input_type"])
         board = run.target.hardware_as(RknnBoard)
         options = Options(core_mask=_core_mask(run.recipe))
-        packing, inputs = base.packing(run, model, board, options, f"one {board.platform} NPU core")
-        inputs |= base.model_inputs(model)
+        packing = base.packing(run, model, board, options, f"one {board.platform} NPU core")
+        inputs = base.model_inputs(model)
         if model.extras and isinstance(model, base.AcceleratorModel) and model.calibration:
             inputs |= {"plan": model.extras, "calibration": model.calibration.folder}
         compiling = CompileOptions(

@@ -43,7 +43,7 @@ class TensorRtBackend(base.LinuxBackend):
         base.warn_of_unused(run, ["batch", "mode", "workspace", "dla", "nms"])
         build, jetson = run.recipe.build, jetson_of(run.recipe, run.target)
         options = Options(workspace=build.workspace, dla=build.dla)
-        packing, code = base.packing(run, model, jetson.board, options, f"the {jetson.name}'s GPU")
+        packing = base.packing(run, model, jetson.board, options, f"the {jetson.name}'s GPU")
         packing.manifest.batch = build.batch.bounds
         settings = BuildSettings(
             packing=packing,
@@ -51,7 +51,7 @@ class TensorRtBackend(base.LinuxBackend):
             mode=build.mode,
             suppression=_suppression(run.recipe, model.signature),
         )
-        inputs = base.model_inputs(model) | code
+        inputs = base.model_inputs(model)
         title = f"pack for TensorRT {jetson.tensorrt}"
         built = run.do(Step("build", title, f"{_WORKER}:build", "core", inputs, settings=settings))
         basis = f"Not measured: the budget of the {jetson.name}'s highest standard power mode."

@@ -83,7 +83,7 @@ class Manifest(BaseModel):
     preprocess: list[JsonValue] = []
     """The recipe's steps with every default spelled out, in base units."""
     task: dict[str, JsonValue] | None = None
-    """The recipe's task, with its labels. Functions are under code/KEY/, by their recipe key."""
+    """The recipe's task, with its labels. Its own decoder is under functions/decode/."""
 
     @classmethod
     def read(cls, payload: Path) -> "Manifest":

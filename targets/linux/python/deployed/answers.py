@@ -23,7 +23,7 @@ def decoder(model: Model) -> Callable[[Outputs], Any]:
     class in the input's pixels. Where the task has no decoding, the outputs stay as they are."""
     task = model.manifest["task"] or {"type": None, "decode": None}
     if isinstance(task["decode"], dict):
-        return _own_function(model.payload / "code" / "task.decode", task["decode"])
+        return _own_function(model.payload / "functions" / "decode", task["decode"])
 
     def decode(outputs: Outputs) -> Any:
         if model.manifest["efficient_nms"] and not model.fell_back:
