@@ -78,7 +78,9 @@ def identity(spec):
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
 
 
-def pictures(folder, sizes=((97, 61, 3), (34, 37, 3), (11, 17, 3), (24, 32, 3), (40, 203), (1, 1, 3))):
+def pictures(
+    folder, sizes=((97, 61, 3), (34, 37, 3), (11, 17, 3), (24, 32, 3), (40, 203), (1, 1, 3))
+):
     rng = np.random.default_rng(0)
     noise = (rng.integers(0, 256, size, np.uint8) for size in sizes)
     return [write_picture(folder / f"{n}.ppm", pixels) for n, pixels in enumerate(noise)]

@@ -139,10 +139,11 @@ def test_falling_back_can_be_refused(kws, workshop):
 
 
 def test_engines_are_kept_where_python_keeps_them(kws, workshop, tmp_path):
-    archive, program = workshop.build(kws).with_name("libdeployed.a"), tmp_path / "cache"
+    built, program = workshop.build(kws).parent, tmp_path / "cache"
+    objects = [next(built.rglob(f"{name}.cpp.o")) for name in ("engine_cache", "files", "manifest")]
     (tmp_path / "cache.cpp").write_text(CACHE_PROGRAM)
     flags = ["-fsanitize=undefined", "-rdynamic", f"-I{kws}/cpp/src", f"-I{kws}/cpp/include"]
-    succeed("g++", "-std=c++17", *flags, tmp_path / "cache.cpp", archive, "-o", program)
+    succeed("g++", "-std=c++17", *flags, tmp_path / "cache.cpp", *objects, "-o", program)
     with package_of(kws):
         from deployed import cuda
 
