@@ -100,7 +100,7 @@ def start_seeded(run: Run, signature: Signature, count: int, stage: Stage) -> Ca
 
     @cache
     def samples() -> Samples:
-        likeness = _prepared(run, "calibration")
+        likeness = prepared_samples(run, "calibration")
         result = run.do(replace(step, inputs={"likeness": likeness} if likeness else {}))
         return Samples(result.folder / SAMPLES, names)
 
@@ -122,7 +122,7 @@ def score(
 ) -> dict[str, float]:
     """Record every accuracy figure, and return the task's metric at each milestone."""
     for key in ("calibration", "tuning"):
-        if run.recipe.evaluation and (other := _prepared(run, key)):
+        if run.recipe.evaluation and (other := prepared_samples(run, key)):
             health.check_overlap(run, samples, key, other)
     step = Step(
         "accuracy",
@@ -171,7 +171,7 @@ def shipped_files(recipe: Recipe) -> Mapping[str, Path]:
     return shipped
 
 
-def _prepared(run: Run, key: str) -> Path | None:
+def prepared_samples(run: Run, key: str) -> Path | None:
     """The samples of a set, if this run uses it."""
     for step, result in run.steps:
         if step.entry == preparing.ENTRY and step.context["key"] == key:
