@@ -41,18 +41,20 @@ def to_onnx(job: Job) -> Converted:
 
 def to_symmetric(job: Job) -> Converted:
     model = onnx.load(job.inputs["model"], "protobuf")
-    source = _runner(model)
+    source = real_runner(model)
     if make_symmetric(model):
         job.warn("TensorRT has no zero points, so the model's int8 ranges are made symmetric.")
     return finish(job, model, source, "the change to symmetric int8", rounds=True)
 
 
 def run_source(job: Job) -> HostRun:
-    return write_outputs(job, _runner(_load(job)), "ONNX Runtime")
+    return write_outputs(job, real_runner(_load(job)), "ONNX Runtime")
 
 
 def run_graph(job: Job) -> HostRun:
-    return write_outputs(job, _runner(onnx.load(job.inputs["model"], "protobuf")), "ONNX Runtime")
+    return write_outputs(
+        job, real_runner(onnx.load(job.inputs["model"], "protobuf")), "ONNX Runtime"
+    )
 
 
 def finish(
@@ -69,7 +71,7 @@ def finish(
         refuse_nan(_float_weights(model))
     plain = _lower_opset(job, inliner.inline_local_functions(model) if model.functions else model)
     name_nodes(plain)
-    converted = _runner(plain)
+    converted = real_runner(plain)
     answers = [converted(row) for row in probes(signature_of(plain), 2)]
     refuse_undefined(answers)
     require_static({name: values.shape for name, values in answers[0].items()}, answers[1])
@@ -77,7 +79,9 @@ def finish(
         _set_shape(output, answers[0][output.name].shape)
     signature = signature_of(plain)
     if source or plain is not model:
-        check_conversion(job, signature, source or _runner(model), converted, label, rounds=rounds)
+        check_conversion(
+            job, signature, source or real_runner(model), converted, label, rounds=rounds
+        )
     (job.out / "model.onnx").write_bytes(plain.SerializeToString(deterministic=True))
     return Converted(signature=signature, precision=precision_of(plain))
 
@@ -98,7 +102,7 @@ def precision_of(model: onnx.ModelProto) -> str:
     return "fp16" if halves else "fp32"
 
 
-def _runner(model: onnx.ModelProto) -> Callable[[Row], Row]:
+def real_runner(model: onnx.ModelProto) -> Callable[[Row], Row]:
     runner, inputs = OnnxRunner(model), signature_of(model).inputs
     return lambda row: runner.run({spec.name: to_tensor(row[spec.name], spec) for spec in inputs})
 
@@ -136,7 +140,7 @@ def _apply_recipe(model: onnx.ModelProto, settings: SourceSettings) -> None:
     """Cut the model at `outputs`, and give its inputs static shapes."""
     graph = model.graph
     constants = {tensor.name for tensor in graph.initializer}
-    _keep(graph.input, lambda value: value.name not in constants)
+    keep(graph.input, lambda value: value.name not in constants)
     model.ir_version = max(model.ir_version, _OLDEST_IR)
     if settings.outputs:
         _cut(model, settings.outputs)
@@ -160,7 +164,7 @@ def _apply_recipe(model: onnx.ModelProto, settings: SourceSettings) -> None:
         value.type.tensor_type.ClearField("shape")
 
 
-def _keep(items: Any, wanted: Callable[[Any], bool]) -> None:
+def keep(items: Any, wanted: Callable[[Any], bool]) -> None:
     for position in reversed(range(len(items))):
         if not wanted(items[position]):
             del items[position]
@@ -196,9 +200,9 @@ def _cut(model: onnx.ModelProto, names: tuple[str, ...]) -> None:
     for node in reversed(graph.node):
         if needed.intersection(node.output):
             needed.update(reads(node))
-    _keep(graph.node, lambda node: bool(needed.intersection(node.output)))
-    _keep(graph.initializer, lambda tensor: tensor.name in needed)
-    _keep(graph.input, lambda value: value.name in needed)
+    keep(graph.node, lambda node: bool(needed.intersection(node.output)))
+    keep(graph.initializer, lambda tensor: tensor.name in needed)
+    keep(graph.input, lambda value: value.name in needed)
 
 
 def _float_weights(model: onnx.ModelProto) -> Iterator[tuple[str, Array]]:

@@ -5,20 +5,25 @@ from collections.abc import Callable
 from recipe_runner.arrays import Arrays, ArrayWriter, Row
 from recipe_runner.errors import InputError
 from recipe_runner.job import Job
-from recipe_runner.models.settings import HostRun
+from recipe_runner.models.settings import HostRun, RunSettings
 
 
 def write_outputs(job: Job, model: Callable[[Row], Row], runtime: str) -> HostRun:
     samples = Arrays(job.inputs["samples"])
-    shapes = None
+    batch, shapes = job.settings(RunSettings).batch, None
     with ArrayWriter(job.out) as outputs:
         for done, sample in enumerate(samples, 1):
-            row = model(sample)
+            row = model(sample) if batch == 1 else _alone_in_a_batch(model, sample, batch)
             shapes = shapes or {name: values.shape for name, values in row.items()}
             require_static(shapes, row)
             outputs.append(row)
             job.progress(done, len(samples))
     return HostRun(runtime=runtime)
+
+
+def _alone_in_a_batch(model: Callable[[Row], Row], sample: Row, batch: int) -> Row:
+    outputs = model({name: value.repeat(batch, axis=0) for name, value in sample.items()})
+    return {name: value[:1] for name, value in outputs.items()}
 
 
 def require_static(shapes: dict[str, tuple[int, ...]], row: Row) -> None:

@@ -26,6 +26,15 @@ class ConvertSettings(SourceSettings):
     """Turn a uint8 graph into an int8 one."""
 
 
+class RunSettings(BaseModel):
+    batch: int = 1
+    """The model's own batch, where the samples have one of 1."""
+
+
+class SourceRunSettings(SourceSettings, RunSettings):
+    """How to run the source model."""
+
+
 class Converted(BaseModel):
     """Describes model.tflite or model.onnx in the step's folder."""
 

@@ -9,7 +9,14 @@ from pydantic import BaseModel
 
 from recipe_runner.errors import InputError
 from recipe_runner.models.formats import TITLES, ModelFile, identify
-from recipe_runner.models.settings import Converted, ConvertSettings, HostRun, Kind, SourceSettings
+from recipe_runner.models.settings import (
+    Converted,
+    ConvertSettings,
+    HostRun,
+    Kind,
+    SourceRunSettings,
+    SourceSettings,
+)
 from recipe_runner.recipe.schema import Recipe
 from recipe_runner.run import GraphFormat, Model, Outputs, Run, Samples
 from recipe_runner.step import Stage, Step, StepResult
@@ -34,6 +41,7 @@ _READERS: dict[Kind, _Reader] = {
     "saved_model": _TENSORFLOW,
 }
 _TO_ONNX = ("onnx", "pt2")
+_BATCH = f"{_PACKAGE}.batch:"
 
 
 class NoHostRuntime(InputError):
@@ -73,12 +81,35 @@ def _convert(run: Run, source: ModelFile, format: GraphFormat, *, signed: bool) 
     )
     title = f"convert the {TITLES[source.kind]} model"
     step = _step(run, source, "convert", title, f"{reader.module}:to_{first}", settings)
-    model = _converted(run, replace(step, toolchain=reader.toolchain), first)
+    model = _for_one_sample(run, _converted(run, replace(step, toolchain=reader.toolchain), first))
     if first == format:
         return model
     entry = f"{_PACKAGE}.onnx_to_tflite:to_tflite"
     step = Step("convert", "convert ONNX to TFLite", entry, "onnx2tf", {"model": model.file})
     return _converted(run, step, format)
+
+
+def _for_one_sample(run: Run, model: Model) -> Model:
+    """A first dimension that every input and output shares may be a fixed batch."""
+    inputs, outputs = model.signature.inputs, model.signature.outputs
+    batch = inputs[0].shape[:1]
+    shared = batch > (1,) and all(spec.shape[:1] == batch for spec in (*inputs, *outputs))
+    wanted = any(run.recipe.model.inputs.get(spec.name) == spec.shape for spec in inputs)
+    if not shared or wanted or all(len(spec.shape) == 1 for spec in inputs):
+        return model
+    entry = f"{_BATCH}{model.format}_to_one"
+    before = Converted(signature=model.signature, precision=model.precision)
+    step = Step("convert", "fix the batch to 1", entry, "core", {"model": model.file})
+    return _converted(run, replace(step, settings=before), model.format)
+
+
+def _source_batch(run: Run) -> int:
+    """How many of the converted model's samples the source model takes at once."""
+    for step, result in run.steps:
+        if step.entry.startswith(_BATCH) and isinstance(step.settings, Converted):
+            before, after = step.settings.signature, result.result().value(Converted).signature
+            return before.inputs[0].shape[0] // after.inputs[0].shape[0]
+    return 1
 
 
 def start_source(run: Run, samples: Samples) -> Callable[[], Outputs]:
@@ -88,7 +119,8 @@ def start_source(run: Run, samples: Samples) -> Callable[[], Outputs]:
     entry, toolchain = f"{reader.module}:run_source", reader.toolchain
     if source.kind == "tflite" and run.target.backend == "cortex_m":
         entry, toolchain = f"{reader.module}:run_source_as_micro", "cortex-m"
-    step = _step(run, source, "accuracy", "run the source model", entry, _settings(run, source))
+    settings = SourceRunSettings(**dict(_settings(run, source)), batch=_source_batch(run))
+    step = _step(run, source, "accuracy", "run the source model", entry, settings)
     inputs = {**step.inputs, "samples": samples.folder}
     wait = run.start(replace(step, toolchain=toolchain, inputs=inputs))
     return lambda: _outputs(wait(), "the source model")
