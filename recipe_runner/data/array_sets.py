@@ -60,7 +60,12 @@ class ArrayRows:
             return labels, None
         if task and task.type == "regression":
             return labels, partial(self._targets, stored)
-        texts = [_text(self._row(stored, position)) for position in range(self.count)]
+        try:
+            texts = [_text(self._row(stored, position)) for position in range(self.count)]
+        except InputError:
+            if self._form.strict and task:
+                raise
+            return labels, None
         if not task or task.type == "classification":
             labels = labels or implied_labels(texts)
         reader, answers = AnswerReader(task, labels), []
@@ -82,6 +87,10 @@ class ArrayRows:
 
 def _text(label: Array) -> str:
     if label.size > 1:
-        return str(label.argmax())  # One-hot.
+        one_hot = label.dtype.kind in "biuf" and np.count_nonzero(label == label.max()) == 1
+        if one_hot and label.min() >= 0 and label.max() <= 1:
+            return str(label.argmax())
+        shown = np.array2string(label.ravel(), threshold=8)
+        raise InputError(f"{shown} is neither one label nor one-hot", "Give each sample one class.")
     value = label.item()
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

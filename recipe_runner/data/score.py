@@ -7,7 +7,7 @@ from recipe_runner.arrays import Arrays
 from recipe_runner.data.comparison import Comparison, compare
 from recipe_runner.data.intervals import bootstrap, wilson
 from recipe_runner.data.records import Origin, Scores, ScoreSettings, truth_answers, truth_labels
-from recipe_runner.data.tasks.base import Estimate, Scorer
+from recipe_runner.data.tasks.base import Estimate, Scorer, is_batch
 from recipe_runner.data.tasks.choice import scorer_for
 from recipe_runner.data.tasks.classification import Classification
 from recipe_runner.job import Job
@@ -39,8 +39,11 @@ def score(job: Job) -> Scores:
 def _implied_task(job: Job, labels: Sequence[str]) -> tuple[Task | None, bool]:
     """A model has a top class if it gives a row of scores. Says too whether the labels fit it."""
     outputs = Arrays(job.inputs["source"])[0]
+    given = next(iter(Arrays(job.inputs["samples"])[0].values()))
     rows = [
-        name for name, value in outputs.items() if value.size == max(value.shape, default=1) > 1
+        name
+        for name, value in outputs.items()
+        if value.squeeze().ndim == 1 and value.size and not is_batch(given, value)
     ]
     if not rows:
         return None, False

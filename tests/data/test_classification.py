@@ -121,3 +121,27 @@ def test_an_unlabelled_set_still_compares_the_two_models(folder):
     figures = scored(run, SIGNATURE, model(), model({(1, 3): 0}))
     assert figures == pytest.approx({"agreement": 0.9, "similarity": 0.9})
     assert "no labels" in run.findings.warnings[0]
+
+
+@pytest.mark.parametrize("model", [lambda x: x, lambda x: x[:, :1], lambda x: x[:, 0]])
+def test_a_batch_of_answers_is_never_scored_as_one(tmp_path, model):
+    np.savez(tmp_path / "set.npz", x=np.eye(4)[:, :3], y=[0, 1, 0, 0])
+    with pytest.raises(InputError, match="holds several answers"):
+        scored(run_in(tmp_path, task="classification", evaluation="set.npz"), takes(4, 3), model)
+    assert "accuracy" not in scored(run_in(tmp_path, evaluation="set.npz"), takes(4, 3), model)
+
+
+@pytest.mark.parametrize("labels", [[[1, 1, 0], [0, 0, 1]], [[0, 2, 1], [2, 1, 0]]])
+def test_several_labels_for_a_sample_are_not_taken_for_one_hot(tmp_path, labels):
+    np.savez(tmp_path / "set.npz", x=np.eye(3)[:2], y=labels)
+    run = run_in(tmp_path, task="classification", evaluation="set.npz")
+    with pytest.raises(InputError, match="neither one label nor one-hot"):
+        scored(run, takes(1, 3), lambda x: x)
+
+
+@pytest.mark.parametrize(("values", "warnings"), [([-3.0, 0.2, 4.0], 1), ([0, 0.7, 1], 0)])
+def test_a_single_output_that_is_no_probability_is_reported(tmp_path, values, warnings):
+    np.savez(tmp_path / "set.npz", x=values, y=[0, 1, 1])
+    run = run_in(tmp_path, task="classification", evaluation="set.npz")
+    scored(run, takes(1, 1), lambda x: x)
+    assert sum("logit" in warning for warning in run.findings.warnings) == warnings

@@ -77,3 +77,11 @@ def test_regression(tmp_path):
     figures = scored(run, takes(1, 1), lambda x: x)
     assert (figures["mae"], figures["rmse"] ** 2) == pytest.approx((0.5, 0.375))
     assert figures["accuracy"] == pytest.approx(1 - 1.5 / 29.1875)
+
+
+def test_guessing_each_targets_mean_explains_nothing(tmp_path):
+    targets = np.array([[19, 1010], [21, 990], [22, 1005], [18, 995]], float)
+    np.savez(tmp_path / "set.npz", x=targets, y=targets)
+    run = run_in(tmp_path, task="regression", evaluation="set.npz")
+    figures = scored(run, takes(1, 2), lambda x: x, lambda x: [[20, 1000]])
+    assert (figures["source_accuracy"], figures["accuracy"]) == pytest.approx((1, 0))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from recipe_runner.arrays import Array, Row
-from recipe_runner.data.tasks.base import Case, Metric, Scorer
+from recipe_runner.data.tasks.base import Case, Metric, Scorer, is_batch, several_answers
 from recipe_runner.errors import InputError
 
 
@@ -23,6 +23,8 @@ class Anomaly(Scorer):
         output, given = self.output(outputs).ravel(), case.input(offset).ravel()
         if output.size == given.size > 1:
             return float(np.mean((output.astype(np.float64) - given) ** 2))
+        if is_batch(case.input(offset), self.output(outputs)):
+            raise several_answers(self.output(outputs))
         if output.size <= 2:
             return float(output[-1])
         raise InputError(

@@ -124,6 +124,19 @@ class Scorer(ABC):
         return values
 
 
+def is_batch(given: Array, output: Array) -> bool:
+    """Whether the output has a row for each of the input's, and so answers several samples."""
+    return given.ndim > 1 and output.shape[:1] == given.shape[:1] != (1,)
+
+
+def several_answers(output: Array) -> InputError:
+    return InputError(
+        f"an output of shape {list(output.shape)} holds several answers, and a sample has one",
+        "Export the model with a batch of 1, or give task.decode a function that picks the answer.",
+        key="task",
+    )
+
+
 def mean_of(values: Sequence[float]) -> Metric:
     array = np.array(values, np.float64)
     return lambda counts: float(counts @ array / counts.sum())

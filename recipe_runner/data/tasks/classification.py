@@ -16,7 +16,9 @@ from recipe_runner.data.tasks.base import (
     Estimate,
     Metric,
     Scorer,
+    is_batch,
     mean_of,
+    several_answers,
 )
 from recipe_runner.data.user_code import LoadedFunction
 from recipe_runner.details import Confusion, Diagnosis
@@ -25,6 +27,7 @@ from recipe_runner.figures import RECALL_PREFIX
 
 FEWEST_TO_JUDGE = 10
 MOST_IN_CONFUSION = 128
+ROUNDING = 0.02
 
 
 class Choice(NamedTuple):
@@ -41,13 +44,17 @@ class Classification(Scorer):
     agreement_name = "the source model's top class"
     classes = 0
     """How many the model has, once its outputs have shown it."""
+    _gave_logit = False
 
     def decode(self, case: Case, outputs: Sequence[Row]) -> int:
         if self.user_decode:
             votes = Counter(self._users_class(self.user_decode, row) for row in outputs)
             return votes.most_common(1)[0][0]
+        first = self.output(outputs[0])
+        if first.squeeze().ndim > 1 or is_batch(case.input(), first):
+            raise several_answers(first)
         scores: Array = np.mean([self.output(row).ravel() for row in outputs], axis=0)
-        if scores.size == 1 and self.output(outputs[0]).dtype.kind != "f":
+        if scores.size == 1 and first.dtype.kind != "f":
             return int(scores[0])  # The graph took the argmax itself.
         self.classes = max(scores.size, 2)
         if self.labels and len(self.labels) != self.classes:
@@ -57,7 +64,10 @@ class Classification(Scorer):
                 "Set task.labels to all of the model's classes, in its order.",
                 key="task.labels",
             )
-        return int(scores[0] > 0.5) if scores.size == 1 else int(scores.argmax())
+        if scores.size > 1:
+            return int(scores.argmax())
+        self._gave_logit |= abs(scores[0] - 0.5) > 0.5 + ROUNDING
+        return int(scores[0] > 0.5)
 
     def _users_class(self, function: LoadedFunction, outputs: Row) -> int:
         result = function(outputs)
@@ -114,6 +124,12 @@ class Classification(Scorer):
         return Confusion(labels=[self.show(number) for number in classes], counts=counts)
 
     def diagnose(self, source: Sequence[Choice]) -> Diagnosis | None:
+        if self._gave_logit:
+            return Diagnosis(
+                cause="The model's single output is read as a probability, and split at 0.5, but "
+                "it has values outside 0 to 1.",
+                remedy="If it is a logit, end the model with a sigmoid, or set task.decode.",
+            )
         if len(source) < FEWEST_TO_JUDGE:
             return None
         return self._misordered(source) or self._at_chance(source)

@@ -11,13 +11,17 @@ from recipe_runner.data.intervals import bootstrap
 from recipe_runner.data.tasks.base import Case, Estimate, Metric, Scorer, mean_of
 from recipe_runner.errors import InputError
 
+MOST_QUANTITIES = 256
+"""A longer target is one quantity, such as a waveform, and has one mean."""
+
 
 class Errors(NamedTuple):
     """Means over one sample's values."""
 
     absolute: float
     squared: float
-    target: float
+    target: Array
+    """A value for each quantity."""
     target_variance: float
 
 
@@ -40,14 +44,18 @@ class Regression(Scorer):
             cause = f"a target has {target.size} value(s), but the model gives {answer.size}"
             raise InputError(cause, "Give a target for each, or set task.output.", key="task")
         error = answer - target
-        return Errors(np.abs(error).mean(), (error**2).mean(), target.mean(), target.var())
+        quantities = target.reshape(target.size if target.size <= MOST_QUANTITIES else 1, -1)
+        means, within = quantities.mean(axis=1), quantities.var(axis=1).mean()
+        return Errors(np.abs(error).mean(), (error**2).mean(), means, within)
 
     def metric(self, marks: Sequence[Errors]) -> Metric:
-        _, squared, target, within = np.array(marks).T
+        _, squared, target, within = (np.array(column) for column in zip(*marks, strict=True))
 
         def explained(counts: Array) -> float:
-            variance = counts @ (within + (target - np.average(target, weights=counts)) ** 2)
-            varies = variance > 1e-20 * (counts @ target**2)
+            # Each about its own mean: the gap between two quantities is nothing to explain.
+            spread = (target - np.average(target, axis=0, weights=counts)) ** 2
+            variance = counts @ (within + spread.mean(axis=1))
+            varies = variance > 1e-20 * (counts @ (target**2).mean(axis=1))
             return float(1 - counts @ squared / variance) if varies else math.nan
 
         return explained
