@@ -44,7 +44,7 @@ class Pipeline:
 
     def read(self, path: Path) -> Row:
         if 0 in self._functions:
-            return self._call(0, path.absolute())
+            return self._call(0, path)
         if is_numpy_file(path):
             with open_arrays(path) as arrays:
                 bound = bind(arrays, list(self._specs.values()))
@@ -118,7 +118,7 @@ class Pipeline:
 
     def _call(self, number: int, argument: object) -> Row:
         function = self._functions[number]
-        result = function(argument)
+        result = function.read(argument) if isinstance(argument, Path) else function(argument)
         named = result if isinstance(result, Mapping) else {self._first.name: result}
         wanted = f"an array of numbers, or a dict of them by input: {', '.join(self._specs)}"
         try:
@@ -170,10 +170,13 @@ def _fit(value: Array, spec: TensorSpec) -> Array:
     given, wanted = _squeezed(value.shape), _squeezed(spec.shape)
     if value.size == prod(wanted) and (given == wanted or min(len(given), len(wanted)) <= 1):
         return value.reshape(spec.shape)
+    hint = "Make preprocess match the model's training: length, frames, size, channels and layout."
+    if len(spec.shape) > 1 and value.size == prod(spec.shape[1:]) < prod(spec.shape):
+        hint = f"The model seems to take {spec.shape[0]} at once: export it with a batch of 1."
     raise InputError(
         f"it gives the shape {list(value.shape)}, but the model's input '{spec.name}' takes "
         f"{list(spec.shape)}",
-        "Make preprocess match the model's training: length, frames, size, channels and layout.",
+        hint,
         key="preprocess",
     )
 

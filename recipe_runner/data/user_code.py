@@ -40,6 +40,17 @@ class LoadedFunction:
         with self._as_user():
             return self._call(*arguments, **self._function.options)
 
+    def read(self, sample: Path) -> Any:
+        """Call it on a file with nothing beside it, as in a container: no cache key covers more."""
+        with tempfile.TemporaryDirectory() as folder:
+            alone = Path(folder, sample.name)
+            alone.symlink_to(sample.resolve())
+            try:
+                return self(alone)
+            except InputError as error:
+                cause = error.cause.replace(f"{folder}/", "")
+                raise InputError(cause, error.hint, key=error.key) from None
+
     def bad_result(self, result: object, wanted: str) -> InputError:
         cause = f"{self._function.function} returned {result!r:.80}"
         return InputError(cause, f"Return {wanted}.", key=self._key)
@@ -63,8 +74,9 @@ class LoadedFunction:
         hint = "Mend the function."
         if isinstance(error, ImportError | FileNotFoundError):
             hint = (
-                "List each file that it reads or imports under 'files'. Of packages, it has "
-                "NumPy, Pillow, soundfile, ONNX Runtime and LiteRT."
+                "List each file that it reads or imports under 'files'; it sees none beside a "
+                "sample. Of packages, it has NumPy, SciPy, Pillow, soundfile, ONNX Runtime and "
+                "LiteRT."
             )
         message = str(error).replace(f"{self._folder}/", "")
         return InputError(f"{where} raised {type(error).__name__}: {message}", hint, key=self._key)

@@ -3,7 +3,7 @@ import pytest
 
 from recipe_runner.data import steps
 from recipe_runner.errors import InputError
-from tests.support.data_sets import prepared, run_in, scored, takes
+from tests.support.data_sets import prepared, run_in, save, scored, takes
 
 CODE = """\
 from pathlib import Path
@@ -82,3 +82,29 @@ def test_a_score_function_sets_accuracy(folder):
 def test_a_faulty_function_is_located(folder, function, cause):
     with pytest.raises(InputError, match=cause):
         prepared(folder, takes(1, 2), preprocess=[{"python": function}], evaluation="set.npz")
+
+
+def test_a_reader_sees_nothing_beside_its_sample(folder):
+    (folder / "peek.py").write_text("def read(path):\n    path.with_suffix('.json').read_text()\n")
+    save(folder / "set/a.npy", [1, 2])
+    (folder / "set/a.json").write_text("{}")
+    with pytest.raises(InputError, match=r"FileNotFoundError.*'a\.json'"):
+        prepared(folder, takes(1, 2), preprocess=[{"python": "peek.py:read"}], evaluation="set")
+
+
+def test_a_stray_picture_does_not_displace_a_readers_logs(folder):
+    (folder / "logs").mkdir()
+    for name in ("a.csv", "b.csv", "c.csv", "plot.png"):
+        (folder / "logs" / name).write_text("1,2")
+    run = run_in(folder, preprocess=[{"python": "own.py:read"}], evaluation="logs")
+    assert sorted(steps.start_evaluation(run, takes(1, 2))().names) == ["a.csv", "b.csv", "c.csv"]
+    assert "plot.png" in run.findings.warnings[0]
+
+
+def test_linked_files_keep_the_names_that_the_recipe_gives(folder):
+    (folder / "blobs").mkdir()
+    for number, name in enumerate(("own.py", "words.txt")):
+        (folder / name).symlink_to((folder / name).rename(folder / "blobs" / str(number)))
+    task = {"type": "speech", "decode": {"function": "own.py:decode", "files": ["words.txt"]}}
+    run = run_in(folder, task=task, evaluation="set.npz")
+    assert scored(run, takes(1, 2), lambda x: x)["wer"] == 0.25

@@ -49,7 +49,7 @@ def sample_files(folder: Path, preprocess: Preprocess) -> tuple[dict[str, Path],
     """The files that the preprocessing can read, and the names of others that may be samples."""
     found = dict(walk(folder))
     if preprocess and preprocess[0].python:
-        return _of_kind(found, AUDIO + IMAGES + ARRAYS) or found, []
+        return _for_own_reader(found)
     wanted = AUDIO if any(step.audio for step in preprocess) else IMAGES
     reads_files = any(step.audio or step.image for step in preprocess)
     chosen = (reads_files and _of_kind(found, wanted)) or _of_kind(found, ARRAYS)
@@ -57,6 +57,17 @@ def sample_files(folder: Path, preprocess: Preprocess) -> tuple[dict[str, Path],
     if not chosen:
         raise InputError(f"{folder} holds no samples", _why_none(others, reads_files, wanted))
     return chosen, others
+
+
+def _for_own_reader(found: dict[str, Path]) -> tuple[dict[str, Path], list[str]]:
+    """A function may read any kind of file, so a stray picture must not displace its logs."""
+    media = _of_kind(found, AUDIO + IMAGES + ARRAYS)
+    described = {name.rpartition(".")[0] for name in media}
+    rest = [n for n in found if n not in media and n.rpartition(".")[0] not in described]
+    others = [name for name in rest if not name.lower().endswith(NOTES)]
+    if 2 * len(media) >= len(rest):
+        return media, others
+    return {name: found[name] for name in rest}, list(media)
 
 
 def _of_kind(found: dict[str, Path], suffixes: tuple[str, ...]) -> dict[str, Path]:

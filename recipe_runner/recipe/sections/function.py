@@ -1,13 +1,25 @@
 """A function in the user's own Python file."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, JsonValue, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from recipe_runner.recipe.base import Reading, RecipePath, Section, with_home
+from recipe_runner.recipe.base import Reading, Section, resolve_path, with_home
 from recipe_runner.recipe.units import problem
+
+
+def _under_its_own_name(value: Any, info: ValidationInfo) -> Any:
+    """Code opens a link by the link's name, and not by its target's."""
+    found = resolve_path(value, info)
+    if not isinstance(info.context, Reading) or not isinstance(value, str):
+        return found
+    written = info.context.folder_of(value) / with_home(value.replace("\\", "/"))
+    return written.parent.resolve() / written.name if written.is_symlink() else found
+
+
+_NamedPath = Annotated[Path, BeforeValidator(_under_its_own_name)]
 
 
 class UserFunction(Section):
@@ -15,11 +27,11 @@ class UserFunction(Section):
 
     function: str
     """`file.py:name`. It runs in a worker, and the file's contents are part of the cache key."""
-    files: tuple[RecipePath, ...] = Field((), exclude=True)
+    files: tuple[_NamedPath, ...] = Field((), exclude=True)
     """Other files or folders that it reads or imports. It finds them beside its own file."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for it."""
-    script: SkipJsonSchema[RecipePath] = Field(Path(), exclude=True)
+    script: SkipJsonSchema[_NamedPath] = Field(Path(), exclude=True)
 
     @model_validator(mode="before")
     @classmethod
