@@ -82,7 +82,7 @@ class _Reference:
             return f"name: {self._kind(values)}" if isinstance(values, dict) else "mapping"
         if field.get("format") == "path":
             return "path"
-        kinds = kind if isinstance(kind, list) else [kind]
+        kinds: list[str] = kind if isinstance(kind, list) else [kind]
         return " or ".join(TYPE_NAMES.get(name, name) for name in kinds)
 
 
