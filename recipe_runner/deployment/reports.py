@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import JsonValue
-from pydantic.main import IncEx
 
 from recipe_runner import __version__
 from recipe_runner.deployment.baselines import Baseline
@@ -49,7 +48,10 @@ def report_of(outcome: Outcome, key: SigningKey | None, baseline: Baseline | Non
         figures=run.findings.figures,
         gates=gates,
         stages=_stages(steps, complete=error is None),
-        warnings=[*run.findings.warnings, *_warnings(outcome, gates, steps)],
+        warnings=[
+            *_without_folders(run.findings.warnings, plan),
+            *_warnings(outcome, gates, steps),
+        ],
         error=error and failure_of(error),
         details=run.findings.details,
         recipe=_settings(plan),
@@ -79,12 +81,21 @@ def _signing(key: SigningKey) -> Signing:
 
 def _settings(plan: Plan) -> dict[str, JsonValue]:
     """These ship, so they hold no key, no path and no address."""
-    private: IncEx = {"sign": True, "benchmark": {"python"}}
-    settings = plan.recipe.model_dump(mode="json", exclude=private, exclude_none=True)
+    settings = plan.recipe.model_dump(mode="json", exclude={"sign"}, exclude_none=True)
+    del settings["benchmark"]["python"]
     settings["target"]["name"] = plan.target.name
     if device := plan.recipe.benchmark.device:
         settings["benchmark"]["device"] = device.partition("://")[0]
     return settings
+
+
+def _without_folders(warnings: list[str], plan: Plan) -> list[str]:
+    """A warning ships too, so it names a data set but not where this machine keeps it."""
+    sets = filter(None, (plan.recipe.calibration, plan.recipe.tuning, plan.recipe.evaluation))
+    folders = {f"{path.parent}/" for s in sets for path in (s.path, s.annotations) if path}
+    for folder in sorted(folders, key=len, reverse=True):
+        warnings = [warning.replace(folder, "") for warning in warnings]
+    return warnings
 
 
 def _diagnoses(report: Report) -> list[Diagnosis]:

@@ -11,6 +11,7 @@ from recipe_runner.deployment import runs
 from recipe_runner.figures import figure
 from recipe_runner.release import keys
 from recipe_runner.resources import TARGETS
+from tests.support.product import DEMO
 
 
 @pytest.fixture(autouse=True)
@@ -18,6 +19,8 @@ def _project(tmp_path, monkeypatch):
     def carry_out(outcome, _stages):
         outcome.run.record("flash", figure("flash", 1000, "static", "read"))
         outcome.run.record("accuracy_drop", figure("accuracy_drop", 0.3, "emulated", "run"))
+        if data := outcome.plan.recipe.evaluation:
+            outcome.run.warn(f"A file in {data.path} is left out.")
 
     monkeypatch.setattr(runs, "_carry_out", carry_out)
     monkeypatch.chdir(tmp_path)
@@ -91,9 +94,10 @@ def test_no_path_or_address_ships(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "elsewhere")
     board = shutil.copy(TARGETS / "stm32f746" / "target.yaml", tmp_path)
     changes = [f"--set=target={board}", "--set=benchmark.device=gdb://lab-bench.invalid:3333"]
-    assert deploy(tmp_path / "a.yaml", *changes) == 0
+    assert deploy(tmp_path / "a.yaml", "--set=evaluation=elsewhere", *changes) == 0
     with tarfile.open(bundle("a")) as tar:
         shipped = b"".join(tar.extractfile(member).read() for member in tar)
+    assert b"A file in elsewhere is" in shipped
     assert bytes(tmp_path) not in shipped
     assert b"lab-bench" not in shipped
 
@@ -101,6 +105,12 @@ def test_no_path_or_address_ships(tmp_path, monkeypatch):
 def test_a_limit_that_cannot_fail_is_pointed_out(tmp_path):
     assert deploy("a.yaml", "--set=accept.accuracy_drop.max=1") == 0
     assert "cannot fail" in report(tmp_path, "a")["warnings"][0]
+
+
+def test_two_recipes_of_one_name_can_be_checked_together_but_not_deployed(tmp_path):
+    (tmp_path / "again.yaml").write_text(f"extends: {DEMO}")
+    assert main(["check", str(DEMO), "again.yaml"]) == 0
+    assert deploy(DEMO, "again.yaml") == 2
 
 
 def test_an_output_folder_that_is_a_file_is_bad_input():

@@ -3,8 +3,9 @@
 import argparse
 
 from recipe_runner.cli.messages import complain
-from recipe_runner.cli.recipes import add_recipes, load_all
-from recipe_runner.errors import ExitCode, RunnerError, worst
+from recipe_runner.cli.recipes import add_recipes
+from recipe_runner.errors import ExitCode, InputError, RunnerError, worst
+from recipe_runner.recipe.loader import Plan, load
 from recipe_runner.stages import pipeline
 
 
@@ -13,8 +14,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> ExitCode:
-    plans, unloaded = load_all(arguments.recipes, arguments.overrides)
-    errors: list[RunnerError] = list(unloaded.values())
+    plans: list[Plan] = []
+    errors: list[RunnerError] = []
+    for path in arguments.recipes:  # each by itself: nothing is written, so names may repeat
+        try:
+            plans += load(path, arguments.overrides).plans
+        except InputError as error:
+            errors.append(error)
     for plan in plans:
         try:
             pipeline.check(plan.recipe, plan.target)
