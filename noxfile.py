@@ -20,7 +20,6 @@ MAIN = "import sys; from recipe_runner.cli.main import main; sys.exit(main())"
 
 # The sessions share a few environments, which `_environment` makes once for each lock.
 nox.options.default_venv_backend = "none"
-os.environ.setdefault("DATA", str(ROOT.parent / "shared" / "data"))
 
 
 @nox.session(default=False)
@@ -109,11 +108,11 @@ def _development(session: nox.Session) -> Path:
 
     tools = _environment(session, "dev", make)
     os.environ["PATH"] = f"{tools}{os.pathsep}{os.environ['PATH']}"
+    os.environ.setdefault("DATA", str(ROOT.parent / "shared" / "data"))
     return tools
 
 
 def _environment(session: nox.Session, name: str, make: Callable[[Path], None]) -> Path:
-
     prefix = ROOT / ".nox" / name
     stamp = prefix / "made-from"
     wanted = hashlib.sha256((LOCKS / f"{name}.txt").read_bytes() + bytes(ROOT)).hexdigest()

@@ -43,6 +43,12 @@ def test_exit_codes_survive_nox(nox, product, words, code):
     assert product.bundles() == []
 
 
+def test_a_recipe_sees_only_the_callers_variables(nox, product, monkeypatch):
+    monkeypatch.delenv("DATA", raising=False)
+    (product.folder / "mine.yaml").write_text(f"extends: {DEMO}\nname: ${{DATA:-mine}}\n")
+    assert "mine/stm32f746: ok" in nox("cli", "check", "mine.yaml").text
+
+
 def test_a_set_up_that_fails_is_not_taken_for_a_missed_limit(nox, tmp_path):
     shutil.copytree(ROOT / "environments", tmp_path / "checkout" / "environments")
     shutil.copy(ROOT / "noxfile.py", tmp_path / "checkout")
