@@ -26,7 +26,7 @@ _RUN_MODULE = (
 
 def toolchains_folder() -> Path:
     if named := os.environ.get("RECIPE_RUNNER_TOOLCHAINS"):
-        return Path(named).expanduser().absolute()
+        return Path(os.path.expanduser(named)).absolute()  # noqa: PTH111 - pathlib's may raise
     return user_cache_path("recipe-runner") / "toolchains"
 
 

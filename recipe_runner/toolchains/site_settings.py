@@ -21,7 +21,8 @@ def _pip_files() -> list[Path]:
     user = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
     folders = [f"{folder}/pip" for folder in shared.split(os.pathsep)]
     folders += ["/etc", "~/.pip", f"{user}/pip", sys.prefix]
-    files = [Path(folder, "pip.conf").expanduser() for folder in folders]
+    # pathlib's expanduser raises for a uid that has no home, as in many CI containers.
+    files = [Path(os.path.expanduser(folder), "pip.conf") for folder in folders]  # noqa: PTH111
     return [*files, Path(named)] if named else files
 
 
