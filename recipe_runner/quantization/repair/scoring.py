@@ -16,7 +16,7 @@ DEFAULT_DROP = 0.02
 _LEAST_DROP = 0.005
 # A changed answer is about as often mended as spoilt, so it costs only a part of a point. Against
 # a model's own boxes, mAP also punishes shifts that are far too small to matter against true ones.
-_COST_OF_DISAGREEING = {"detection": 0.15}
+_COST_FOR_BOXES = 0.15
 _USUAL_COST = 0.5
 _FEW, _THINNING = 12, 6
 
@@ -51,18 +51,20 @@ class Scorer:
         rows = (self._samples[position] for position in self._few)
         return self._few_noise.of(list(run_each(run, rows, self._threads)))
 
-    def marks(self, run: Runner) -> Marks:
+    def marks(self, run: Runner, *, first: bool) -> Marks:
+        """The `first` candidate gets the benefit of the doubt, so that chance starts no search."""
         outputs, goal = self._outputs(run), self._goal
         score = self._by_answers.score(outputs)
         changed = self._by_answers.reference_score - score
-        drop = changed * _COST_OF_DISAGREEING.get(goal.task.type if goal.task else "", _USUAL_COST)
+        detects = goal.task is not None and goal.task.type == "detection"
+        drop = changed * (_COST_FOR_BOXES if detects else _USUAL_COST)
         if self._by_labels:
             # Labels on a small set are true but noisy, and agreement is steady but indirect.
             score = self._by_labels.score(outputs)
             drop = (drop + self._by_labels.reference_score - score) / 2
         noise = self._noise.of(outputs)
-        if noise < HARMFUL_NOISE:
-            # Close calls go either way. So faint an error earns the benefit of the doubt.
+        # Close calls go either way. But boxes in pixels hide real harm behind a faint error.
+        if first and noise < HARMFUL_NOISE and not detects:
             drop -= sqrt(max(changed, 0) / len(outputs))
         losses = [(drop, allowed) for allowed in self._allowed_drops()]
         if goal.agreement is not None:

@@ -173,7 +173,7 @@ class Search:
     def _score(self, description: str, choices: Choices) -> Candidate:
         calibrated = self._calibrator.calibrated(choices)
         network, scheme = calibrated.network, calibrated.scheme(choices)
-        marks = self._scorer.marks(network.simulator(scheme))
+        marks = self._scorer.marks(network.simulator(scheme), first=not self.tried)
         share = integer_share(network.layers, scheme.integer) if network.bits == 8 else 0
         self.tried.append(Candidate(description, choices, marks, share))
         print(f"{description}: score {marks.score:.4f}, output error {marks.noise:.4f}", flush=True)
