@@ -11,9 +11,17 @@ from recipe_runner.data.array_sets import ArrayRows
 from recipe_runner.data.augment import alter
 from recipe_runner.data.numpy_files import open_arrays
 from recipe_runner.data.pipeline import Pipeline
-from recipe_runner.data.records import SAMPLES, TRUTH, ArraySet, PrepareSettings, write_truth
+from recipe_runner.data.records import (
+    PLACEHOLDER,
+    SAMPLES,
+    TRUTH,
+    ArraySet,
+    PrepareSettings,
+    write_truth,
+)
 from recipe_runner.data.sample_writer import Write, sample_writer
 from recipe_runner.data.sets.sampling import draw
+from recipe_runner.details import Diagnosis
 from recipe_runner.errors import InputError
 from recipe_runner.job import Job
 from recipe_runner.signature import TensorSpec
@@ -52,6 +60,8 @@ def _open_array_set(
     for position, path in enumerate(job.file_lists["files"]):
         with _blaming(job, position):
             files.append(stack.enter_context(open_arrays(path)))
+    if PLACEHOLDER in files[0]:
+        _warn_of_noise(job)
     with _blaming(job, 0):
         rows = ArrayRows(files[0], files[-1], form, settings)
     origins: Sequence[int] = range(rows.count)
@@ -64,6 +74,17 @@ def _open_array_set(
         if answer:
             write_truth(job.out / TRUTH, labels, map(answer, origins))
     return _Source(origins, lambda origin: pipeline.adopt(rows.sample(origin)))
+
+
+def _warn_of_noise(job: Job) -> None:
+    cause = (
+        "The data is the noise that `init` wrote. Calibrated on it, a model has true sizes and "
+        "cycles, but its answers to real inputs may be wrong."
+    )
+    remedy = "Calibrate on real inputs before you ship it."
+    job.warn(f"{cause} {remedy}")
+    lines = "calibration: PATH  # a hundred or more typical inputs"
+    job.details.diagnoses.append(Diagnosis(cause=cause, remedy=remedy, recipe_lines=lines))
 
 
 def _augment(

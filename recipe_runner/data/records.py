@@ -17,6 +17,8 @@ SAMPLES, TRUTH = "samples", "truth.jsonl"
 """What a preparing step writes: the arrays and, for a set of arrays, the answers found in it."""
 NOTES, PCM = "notes.jsonl", "pcm"
 """Beside the arrays: a SampleNote a line, and the arrays of raw audio."""
+PLACEHOLDER = "recipe-runner made this noise"
+"""The name of an empty array that marks a .npz as a stand-in for real inputs."""
 
 Answer = Any
 """As JSON holds it: a class number, a transcript, a list of numbers, or an image's Objects."""

@@ -37,6 +37,12 @@ def test_a_float_model_that_fits_only_as_int8_gets_noise_and_a_warning(product):
     assert (done.code, "is noise" in done.text) == (0, True)
     recipe = load(product.folder / "sub/first.yaml").plans[0].recipe
     assert (recipe.quantize.precision, recipe.calibration.path.name) == ("int8", "first-noise.npz")
+    for _ in ("afresh", "from the cache"):
+        done = product("deploy", "sub/first.yaml")
+        assert (done.code, "noise" in done.text) == (0, True)
+        for form in ("json", "md", "html"):
+            report = product.folder / f"out/big/stm32f746/report.{form}"
+            assert "The data is the noise" in report.read_text()
 
 
 def test_inspect_shows_operators_shapes_macs_and_fit(product):
