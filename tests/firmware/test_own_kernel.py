@@ -1,0 +1,58 @@
+"""A recipe's own C kernel, from the recipe to the bundle."""
+
+import numpy as np
+import pytest
+
+from recipe_runner.graphs.tflite import flatbuffer
+from tests.support.tflite_builder import ModelBuilder
+
+MIRROR = """
+#include "recipe_runner_kernel.h"
+int RR_KERNEL(const struct rr_node *node)
+{
+    const int8_t *in = node->inputs[0];
+    int8_t *out = node->outputs[0];
+    const int32_t count = node->input_info[0].count;
+    for (int32_t i = 0; i < count; i++)
+        out[i] = in[count - 1 - i];
+    return 0;
+}
+"""
+RECIPE = """
+name: net
+model: net.tflite
+target: stm32f746
+task: classification
+evaluation: set.npz
+build: {kernels: {Mirror: mirror.c}}
+accept: {accuracy: {min: 70%}}
+"""
+
+
+@pytest.fixture
+def recipe(tmp_path):
+    b = ModelBuilder()
+    b.op("CUSTOM", [b.input((1, 4))])
+    b.nodes[-1].custom_code = "Mirror"
+    flatbuffer.write(b.graph(), tmp_path / "net.tflite")
+    np.savez(tmp_path / "set.npz", x=np.eye(4, dtype=np.int8) * 100, y=[3, 2, 1, 1])
+    (tmp_path / "mirror.c").write_text(MIRROR)
+    (tmp_path / "net.yaml").write_text(RECIPE)
+    return "net.yaml"
+
+
+def test_the_kernel_is_scored_but_never_compared_with_itself(product, recipe):
+    done = product("deploy", recipe)
+    assert (done.code, len(product.bundles())) == (0, 1)
+    assert "Only your own kernel" in done.text
+    figures = product.report("net/stm32f746")["figures"]
+    assert (figures["accuracy"]["value"], figures["accuracy"]["evidence"]) == (0.75, "emulated")
+    assert not {"source_accuracy", "accuracy_drop", "agreement", "similarity"} & set(figures)
+    assert product("deploy", recipe, "--set", "accept.accuracy_drop.max=1%").code == 3
+
+
+def test_a_kernel_that_does_not_compile_is_bad_input(product, recipe, tmp_path):
+    (tmp_path / "mirror.c").write_text(MIRROR.replace("count - 1", "total - 1"))
+    done = product("deploy", recipe)
+    assert (done.code, product.bundles()) == (2, [])
+    assert "build.kernels" in done.text and "'total'" in done.text
