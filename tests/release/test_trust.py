@@ -89,6 +89,15 @@ def test_a_baseline_in_the_output_folder_outlives_a_failure(tmp_path):
     assert (tmp_path / f"{bundle('a')}.baseline").read_bytes() == last
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_relative_limit_is_reported_as_it_was_written(tmp_path):
+    assert deploy("a.yaml") == 0
+    limits = "--set=accept.flash={max_increase: 2%, max_decrease: 1 KiB}"
+    assert deploy("a.yaml", "--baseline", bundle("a"), limits) == 0
+    flash = report(tmp_path, "a")["recipe"]["accept"]["flash"]
+    assert (flash["max_increase"], flash["max_decrease"]) == ("2%", 1024)
+
+
 def test_no_path_or_address_ships(tmp_path, monkeypatch):
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path / "elsewhere")

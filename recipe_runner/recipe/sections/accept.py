@@ -4,6 +4,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
+    PlainSerializer,
     PlainValidator,
     ValidationError,
     WithJsonSchema,
@@ -26,9 +27,15 @@ class Change(NamedTuple):
     relative: bool
 
 
+def _written(change: Change | None) -> float | str | None:
+    return change and (f"{change.amount * 100:g}%" if change.relative else change.amount)
+
+
 # These hold the text as written until _with_units, which knows the figure, reads them.
 _Bound = Annotated[float | None, PlainValidator(lambda text: text), _QUANTITY]
-_Change = Annotated[Change | None, PlainValidator(lambda text: text), _QUANTITY]
+_Change = Annotated[
+    Change | None, PlainValidator(lambda text: text), PlainSerializer(_written), _QUANTITY
+]
 
 
 class Limit(Section):
