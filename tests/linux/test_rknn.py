@@ -6,9 +6,15 @@ import types
 import numpy as np
 import pytest
 
+from recipe_runner.backends.delegation.planner import Plan
+from recipe_runner.backends.rknn import placement
+from recipe_runner.backends.rknn.layer_table import Layer
+from recipe_runner.backends.rknn.marks import mark
+from recipe_runner.backends.rknn.tracing import FusedNode, Trace
 from recipe_runner.errors import InputError
 from recipe_runner.graphs.onnx.runner import OnnxRunner
 from recipe_runner.graphs.probing import worst_output
+from recipe_runner.recipe.sections.delegate import Delegate
 from tests.support.linux_payloads import build, package_of
 from tests.support.onnx_graphs import SAME, classifier, onnx_graph
 
@@ -79,6 +85,41 @@ def test_slim_repairs_what_the_compiler_throws_on_or_leaves_on_the_cpu(tmp_path)
     built = build(tmp_path, model, "rk3588", quantize="fp16", delegate={"fallback": "forbid"})
     assert built.manifest.fallback is None
     assert error_of(built, model) < 0.01
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_fusion_that_breaks_the_graph_is_turned_off(tmp_path, precision):
+    body = """q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv) t = Transpose<perm=[0,2,1]>(k)
+    s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v)"""
+    model = onnx_graph(body, "float[1,10,16] x", **dict.fromkeys(["wq", "wk", "wv"], (16, 16)))
+    rows = [{"x": x} for x in np.random.default_rng(0).uniform(-1, 1, (6, 1, 10, 16)).astype("f")]
+    built = build(tmp_path, model, "rk3588", rows=rows, quantize=precision)
+    assert error_of(built, model) < 0.05
+    assert (built.figures["int8_share"].value > 0) == (precision == "int8")
+
+
+def test_what_the_compiler_does_beside_the_plan_is_told():
+    model = onnx_graph("y = Relu(x)")
+    marked, marks = mark(model, None)
+    (node,) = marked.graph.node
+    fused = [FusedNode(name=node.name, op="Relu", inputs=node.input, outputs=node.output)]
+    common = {"dtype": "int8", "cycles": 0, "has_kernel": True}
+    table = [
+        Layer(name=node.name, op="Relu", device="npu", **common),
+        Layer(name="added", op="Transpose", device="cpu", **common),
+    ]
+    trace = Trace(model, marks, fused, table)
+    wanted = Plan(placement.compiled_flow(trace), {"n_y": "its subgraph is too small"})
+    kept, added = placement.departures(
+        wanted, placement.as_compiled(wanted, trace, Delegate()), trace
+    )
+    assert "against the plan, node 'n_y' (Relu)" in kept
+    assert "on the CPU (Transpose)" in added
+
+
+def test_macs_without_a_layer_do_not_count_as_int8():
+    model = onnx_graph("y = Conv(x, w)", w=(4, 4, 1, 1))
+    assert Trace(model, mark(model, None)[1], []).int8_share == 0
 
 
 IMAGE = {"scale": 1 / 255, "mean": [0.4, 0.5, 0.6], "std": [0.2, 0.25, 0.3]}

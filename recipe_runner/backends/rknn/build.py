@@ -66,6 +66,8 @@ def _pack(job: Job, packing: Packing, built: toolkit.Compiled, wanted: planner.P
     payload.add_onnx_fallback(job, packing)
     payload.finish(job, packing, plan)
     _report(job, packing, built, plan)
+    for warning in placement.departures(wanted, plan, built.trace):
+        job.warn(warning)
 
 
 def _report(job: Job, packing: Packing, built: toolkit.Compiled, plan: planner.Plan) -> None:

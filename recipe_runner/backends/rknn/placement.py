@@ -1,5 +1,6 @@
 """Where the compiler has put each node, and where the plan wants it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import onnx
@@ -58,6 +59,18 @@ def as_compiled(wanted: Plan, trace: Trace, policy: Delegate) -> Plan:
         elif without_layer and node.companion in on_cpu:
             on_cpu[node.name] = f"it goes with '{node.companion}'"
     return replace(wanted, flow=flow, on_cpu=on_cpu)
+
+
+def departures(wanted: Plan, compiled: Plan, trace: Trace) -> Iterator[str]:
+    """What the compiler did against the plan, or beside it."""
+    if kept := {name: why for name, why in wanted.on_cpu.items() if name not in compiled.on_cpu}:
+        yield f"The compiler keeps on the NPU, against the plan, {describe(compiled.flow, kept)}."
+    if added := trace.added_on_cpu:
+        kinds = ", ".join(sorted({layer.op for layer in added}))
+        yield (
+            f"The compiler adds {len(added)} layers of its own on the CPU ({kinds}), which "
+            "`delegated` and `partitions` do not count; layers.json lists them."
+        )
 
 
 def _on_npu(name: str, trace: Trace) -> bool:

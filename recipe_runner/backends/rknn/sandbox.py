@@ -17,6 +17,11 @@ from recipe_runner.errors import InputError, RunnerError, ToolError
 
 _COLOR = re.compile(r"\x1b\[[\d;]*m")
 _MARKED_NAME = re.compile(r"N\d+N[\w#-]*")
+_APPLIED_RULE = re.compile(r"^D +(\w+): remove node", re.MULTILINE)
+
+
+class FusionError(InputError):
+    """The toolkit threw while it rewrote the graph."""
 
 
 class Sandbox:
@@ -27,6 +32,11 @@ class Sandbox:
     @property
     def log(self) -> str:
         return _COLOR.sub("", self._log.read_text(errors="replace"))
+
+    @property
+    def last_rule(self) -> str | None:
+        """The rewrite that the toolkit applied last, by its name for `disable_rules`."""
+        return next(reversed(_APPLIED_RULE.findall(self.log)), None)
 
     def toolkit(self) -> Any:
         with self._inside():
@@ -50,7 +60,7 @@ class Sandbox:
             return ToolError("rknn-toolkit2 ran out of disk space or memory", "Free some.")
         last = _COLOR.sub("", text).strip().splitlines()[-1:] or ["no reason given"]
         cause = _MARKED_NAME.sub(lambda name: self._marks.node_of(name[0]) or name[0], last[0])
-        return InputError(
+        return (FusionError if "GraphOptimizer.fuse_ops" in text else InputError)(
             f"rknn-toolkit2 cannot compile the model: {cause}",
             "Cut the graph before that part with model.outputs, and do the rest in task.decode.",
             key="model",

@@ -20,7 +20,7 @@ from recipe_runner.arrays import Array, Arrays, Row
 from recipe_runner.backends.rknn import hybrid_file, layer_table
 from recipe_runner.backends.rknn.marks import Marks, mark
 from recipe_runner.backends.rknn.options import CompileOptions
-from recipe_runner.backends.rknn.sandbox import Sandbox, sandbox
+from recipe_runner.backends.rknn.sandbox import FusionError, Sandbox, sandbox
 from recipe_runner.backends.rknn.tracing import FusedNode, Trace
 from recipe_runner.graphs.onnx.count import macs_by_node
 from recipe_runner.graphs.onnx.index import name_nodes
@@ -30,6 +30,7 @@ _SOURCE, _STATE, _GRAPH = "source.onnx", "prepared.json", "graph.onnx"
 _HYBRID = "graph.quantization.cfg"
 _STEP_FILES = ("graph.model", "graph.data", _HYBRID)
 _CALIBRATION_MACS, _CALIBRATION_ROWS = 4 * 10**9, (8, 128)
+_MOST_DISABLED_RULES = 3
 
 
 class Prepared(BaseModel):
@@ -58,10 +59,8 @@ def prepare(
     state = Prepared(options=options, marks=marks, cpu_tensors=sorted(cpu_tensors))
     if options.int8:
         with sandbox(marks) as box:
-            toolkit = _load(box, marked, state)
             dataset = _write_dataset(box.folder, marks, _some(rows, model), folder / "first.npz")
-            box.call(toolkit.hybrid_quantization_step1, dataset, rknn_batch_size=_batch(options))
-            state.fused = _read_fused(box)
+            toolkit = _fuse(box, marked, state, "hybrid_quantization_step1", dataset=dataset)
             box.call(toolkit.release)
             for name in _STEP_FILES:
                 shutil.move(box.folder / name, folder / name)
@@ -142,9 +141,8 @@ def compiled(
             toolkit = box.toolkit()
             box.call(toolkit.hybrid_quantization_step2, *_STEP_FILES)
         else:
-            toolkit = _load(box, mark(source, state.options.pixels)[0], state)
-            box.call(toolkit.build, do_quantization=False, rknn_batch_size=_batch(state.options))
-            state.fused = _read_fused(box)
+            marked, _ = mark(source, state.options.pixels)
+            toolkit = _fuse(box, marked, state, "build", do_quantization=False)
         table = layer_table.parse(box.log)
         trace = Trace(source, state.marks, state.fused, table.layers)
         try:
@@ -153,11 +151,32 @@ def compiled(
             box.call(toolkit.release)
 
 
-def _batch(options: CompileOptions) -> int | None:
-    return options.batch if options.batch > 1 else None
+def _fuse(
+    box: Sandbox, marked: onnx.ModelProto, state: Prepared, method: str, **keywords: object
+) -> Any:
+    """Load the graph, call a method that fuses it, and note the result in `state`.
+
+    Some of the toolkit's own rewrites break some graphs. Such a one is turned off.
+    """
+    batch, disabled = state.options.batch, list[str]()
+    while True:
+        toolkit = _load(box, marked, state, disabled)
+        try:
+            box.call(
+                getattr(toolkit, method), rknn_batch_size=batch if batch > 1 else None, **keywords
+            )
+        except FusionError:
+            rule = box.last_rule
+            if rule is None or rule in disabled or len(disabled) == _MOST_DISABLED_RULES:
+                raise
+            disabled.append(rule)
+            box.call(toolkit.release)
+        else:
+            state.fused = _read_fused(box)
+            return toolkit
 
 
-def _load(box: Sandbox, marked: onnx.ModelProto, state: Prepared) -> Any:
+def _load(box: Sandbox, marked: onnx.ModelProto, state: Prepared, disabled: list[str]) -> Any:
     onnx.save(marked, box.folder / _GRAPH)
     normalization = {}
     if state.options.pixels:  # then it is the only input
@@ -168,6 +187,7 @@ def _load(box: Sandbox, marked: onnx.ModelProto, state: Prepared) -> Any:
         toolkit.config,
         target_platform=state.options.platform,
         op_target=dict.fromkeys(state.cpu_tensors, "cpu") or None,
+        disable_rules=disabled,
         **normalization,
     )
     box.call(toolkit.load_onnx, _GRAPH)

@@ -54,9 +54,18 @@ class Trace:
 
     @property
     def int8_share(self) -> float:
-        macs = {node.name: node_macs(node, self.index) for node in self.index.nodes}
+        """Of the MACs that a layer computes."""
+        nodes = (node for node in self.index.nodes if self.layers_of(node.name))
+        macs = {node.name: node_macs(node, self.index) for node in nodes}
         in_int8 = (n for n in macs if all(layer.dtype == "int8" for layer in self.layers_of(n)))
         return sum(macs[name] for name in in_int8) / (sum(macs.values()) or 1)
+
+    @property
+    def added_on_cpu(self) -> list[Layer]:
+        """The layers off the NPU that no node of the graph accounts for."""
+        traced = {layer.name for node in self.index.nodes for layer in self.layers_of(node.name)}
+        slow = (layer for layer in self.layers if layer.device != "npu")
+        return [layer for layer in slow if not (layer.name in traced or self.is_edge_copy(layer))]
 
     @cached_property
     def _edge_reshapes(self) -> set[str]:
