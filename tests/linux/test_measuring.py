@@ -6,8 +6,10 @@ import pytest
 
 from recipe_runner.arrays import Arrays, ArrayWriter
 from recipe_runner.backends.linux import board_placement
+from recipe_runner.details import Layer
 from recipe_runner.devices.linux import layers, speed
 from recipe_runner.devices.linux.identity import Hello, objection
+from recipe_runner.devices.linux.link import hint_for
 from recipe_runner.devices.linux.manifest import Identity, Manifest, Part
 from recipe_runner.devices.linux.sensors import Reading, from_sysfs, from_tegrastats
 from recipe_runner.devices.linux.session import Recording, Session
@@ -79,6 +81,7 @@ def test_sysfs():
         ({"compatible": ["rockchip,rk3568"]}, "it is no rk3588"),
         ({"cpuinfo": "vendor_id\t: GenuineIntel"}, "it is an emulator"),
         ({"cpuinfo": "CPU implementer\t: 0x00"}, "it is an emulator"),
+        ({"compatible": ["linux,dummy-virt", "rockchip,rk3588"]}, "it is an emulator"),
         ({"idle": [{NPU_LOAD: "NPU load: 80%"}, {NPU_LOAD: "NPU load: 90%"}]}, "it is busy"),
         ({"idle": [{NPU_LOAD: "NPU load: 80%"}, {NPU_LOAD: "NPU load: 0%"}]}, ""),
     ],
@@ -86,6 +89,12 @@ def test_sysfs():
 def test_only_the_idle_target_itself_is_measured(changes, reason):
     found = objection(ROCK.model_copy(update=changes), ON_NPU)
     assert found.startswith(reason) and bool(found) == bool(reason)
+
+
+def test_a_runtime_that_fails_in_the_words_of_ssh_gets_its_own_hint():
+    assert "ssh-add" in hint_for("Permission denied (publickey).", connected=False)
+    for words in ("/dev/rknpu: Permission denied", "libnvinfer.so.10 not found"):
+        assert "runtime" in hint_for(f"the accelerator cannot start: {words}", connected=True)
 
 
 def test_addresses():
@@ -189,6 +198,18 @@ def test_the_boards_placement_overrides_the_prediction(tmp_path):
             board_placement.adopt(built.run, placed)
             assert built.figures["delegated"].value < 0.9
             assert list(built.on_cpu) == [first]
+
+
+def test_a_placement_that_cannot_be_matched_is_no_device_evidence(tmp_path):
+    accept = {"throttled": {"max": 0}}
+    built = build(tmp_path, network(), "linux-cpu", infer=False, accept=accept)
+    board_placement.adopt(built.run, Placed(on_cpu=["unheard of"], confirmed=True))
+    assert built.figures["delegated"].evidence == "simulated"
+    assert any("needs benchmark.soak" in text for text in built.run.findings.warnings)
+
+    twins = {name: Layer(name="same", op="ADD") for name in "ab"}
+    events = [{"kind": "layer", "name": n, "on_cpu": n == "b", "seconds": 1} for n in twins]
+    assert not layers.record(Job(None), Recording(ROCK, events), built.manifest, twins).confirmed
 
 
 def test_onnx_runtime_profiles_each_layer(tmp_path):

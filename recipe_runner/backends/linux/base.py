@@ -82,6 +82,9 @@ class LinuxBackend(ABC):
 
     def benchmark(self, run: Run, artifact: Artifact, samples: Samples) -> None:
         """The build has recorded all that can be known without a board."""
+        if not run.recipe.benchmark.soak:
+            for name in sorted(run.recipe.accept.keys() & {"latency_drift", "throttled"}):
+                run.warn(f"The limit on {name} needs benchmark.soak, such as 'soak: 30 min'.")
         if run.recipe.benchmark.device:
             board_placement.adopt(run, device.measure(run, artifact, samples))
         elif run.recipe.benchmark.soak:

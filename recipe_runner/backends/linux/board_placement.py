@@ -9,6 +9,7 @@ from recipe_runner.figures import figure
 from recipe_runner.run import Run
 
 _REFUSED = "the board's delegate does not take it"
+_UNMATCHED = "The board names its layers otherwise than the build, so placement stays as predicted."
 
 
 def adopt(run: Run, placed: Placed) -> None:
@@ -17,7 +18,10 @@ def adopt(run: Run, placed: Placed) -> None:
     predicted = {node.name: node for node in run.findings.details.graph}
     reasons = {name: node.reason for name, node in predicted.items() if node.device == "cpu"}
     if placed.on_cpu is not None:
-        reasons = {n: reasons.get(n, _REFUSED) for n in placed.on_cpu if n in predicted}
+        if not predicted.keys() >= set(placed.on_cpu):
+            run.warn(_UNMATCHED)
+            return
+        reasons = {name: reasons.get(name, _REFUSED) for name in placed.on_cpu}
     nodes = (Node(n.name, n.op, tuple(n.inputs), (n.name,), n.macs) for n in predicted.values())
     plan = planner.Plan(Flow(tuple(nodes), (), {}), reasons)
     if surprises := {name: why for name, why in reasons.items() if why == _REFUSED}:

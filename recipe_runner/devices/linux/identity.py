@@ -8,6 +8,7 @@ from recipe_runner.devices.linux.manifest import Manifest
 from recipe_runner.devices.linux.sensors import from_sysfs
 
 _BUSY_LOAD = 0.5
+_VIRTUAL_BOARDS = re.compile(r"linux,dummy-virt|riscv-virtio|qemu|arm,(fvp|foundation)")
 
 
 class Hello(BaseModel):
@@ -31,7 +32,9 @@ class Hello(BaseModel):
     def emulated(self) -> bool:
         """QEMU names itself, or as user-mode emulation shows the host's x86 processor."""
         foreign = not self.machine.startswith(("x86", "i686")) and "vendor_id" in self.cpuinfo
-        return foreign or bool(re.search(r"QEMU TCG|CPU implementer\s*: 0x00", self.cpuinfo))
+        named = re.search(r"QEMU TCG|CPU implementer\s*: 0x00", self.cpuinfo)
+        # A whole emulated system can pass for a Cortex-A72, but its device tree tells.
+        return foreign or bool(named) or any(map(_VIRTUAL_BOARDS.match, self.compatible))
 
 
 def objection(hello: Hello, manifest: Manifest) -> str:

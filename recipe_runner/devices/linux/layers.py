@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,7 +54,11 @@ def record(job: Job, recording: Recording, manifest: Manifest, alone: dict[str, 
             each.model_copy(update={"seconds": e["seconds"]}) for each, e in timed
         ]
         job.details.facts["time for each layer"] = "each layer alone, so they need not add up"
-        return Placed(on_cpu=[each.name for each, e in timed if e["on_cpu"]], confirmed=True)
+        # Layers that share a name cannot be told apart.
+        on_cpu = [each.name for each, e in timed if e["on_cpu"]]
+        uses = Counter(each.name for each, _ in timed)
+        distinct = all(uses[name] == 1 for name in on_cpu)
+        return Placed(on_cpu=on_cpu, confirmed=distinct and len(timed) == len(alone))
     job.details.layers = [
         Layer(name=event["name"], op=event.get("op", "fused"), seconds=event["seconds"])
         for event in events

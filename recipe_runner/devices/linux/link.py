@@ -26,12 +26,17 @@ _SSH_OPTIONS = (
     *("BatchMode=yes", "StrictHostKeyChecking=yes", "ConnectTimeout=20"),
     *("ClearAllForwardings=yes", "ForwardAgent=no", "RemoteCommand=none"),
 )
-_HINTS = {
+_HINTS_TO_CONNECT = {
     "Host key verification failed": "Connect once with ssh, and check the key that it shows.",
     "Permission denied": "Add your key to the board, or load it with ssh-add.",
     "not found": "Install Python on the board, or name it in benchmark.python.",
+    "No such file": "Install Python on the board, or name it in benchmark.python.",
+}
+_HINTS = {
     "No module named": "Install it on the board, or name another benchmark.python.",
+    "cannot start": "Install or update the board's runtime, and let this user open its device.",
     "it is no ": "Name the right board, or give benchmark.device to its own target only.",
+    "an emulator": "Name a real board, or remove benchmark.device.",
     "busy": "Try again when the board is idle.",
     "hangs": "Check the board, or raise benchmark.timeout.",
 }
@@ -129,8 +134,7 @@ class Link:
                 self._input.flush()
 
     def failure(self, reason: str) -> ToolError:
-        hints = (hint for sign, hint in _HINTS.items() if sign in reason)
-        hint = next(hints, "Check the board and the link to it, then run again.")
+        hint = hint_for(reason, connected=self._answered)
         return ToolError(f"cannot measure on {self._device}: {reason}", hint, key=KEY)
 
     def close(self) -> None:
@@ -143,6 +147,13 @@ class Link:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+
+
+def hint_for(reason: str, *, connected: bool) -> str:
+    """A vendor's library may fail in the same words as ssh does."""
+    known = _HINTS if connected else _HINTS_TO_CONNECT | _HINTS
+    hints = (hint for sign, hint in known.items() if sign in reason)
+    return next(hints, "Check the board and the link to it, then run again.")
 
 
 def _removable(member: tarfile.TarInfo) -> tarfile.TarInfo:

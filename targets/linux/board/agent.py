@@ -62,7 +62,9 @@ def read(path: str) -> str:
 def take_turn(seconds: float) -> None:
     """The lock lasts as long as this process."""
     with suppress(FileExistsError):
-        os.close(os.open(LOCK, os.O_CREAT | os.O_EXCL, 0o444))
+        created = os.open(LOCK, os.O_CREAT | os.O_EXCL)
+        os.fchmod(created, 0o444)  # for the board's other users too, whatever the umask
+        os.close(created)
     descriptor, end = os.open(LOCK, os.O_RDONLY), time.monotonic() + seconds
     while True:
         with suppress(BlockingIOError):
