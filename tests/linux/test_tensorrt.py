@@ -150,3 +150,11 @@ def test_the_graph_and_the_board_decode_boxes_as_the_accuracy_check_does(tmp_pat
     with package_of(built.payload) as deployed:
         on_cpu = deployed.Model()
         np.testing.assert_allclose(deployed.decoder(on_cpu)(on_cpu.run(row)), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("mode", ["tensorrt", "onnxruntime"])
+def test_keep_float_that_tensorrt_may_disregard_is_pointed_out(tmp_path, mode):
+    sections = {"quantize": {"precision": "fp16", "keep_float": "Softmax"}, "build": {"mode": mode}}
+    built = build(tmp_path, classifier(), "jetson-orin", infer=False, **sections)
+    told = any("keep_float" in text for text in built.run.findings.warnings)
+    assert told == (mode == "onnxruntime")

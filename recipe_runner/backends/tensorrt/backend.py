@@ -54,6 +54,7 @@ class TensorRtBackend(base.LinuxBackend):
         inputs = base.model_inputs(model)
         title = f"pack for TensorRT {jetson.tensorrt}"
         built = run.do(Step("build", title, f"{_WORKER}:build", "core", inputs, settings=settings))
+        _warn_of_weak_typing(run, Manifest.read(built.folder / PAYLOAD))
         basis = f"Not measured: the budget of the {jetson.name}'s highest standard power mode."
         run.record("power", figure("power", jetson.module.watts, "estimated", basis))
         return Artifact(built.folder / PAYLOAD, model)
@@ -70,6 +71,19 @@ class TensorRtBackend(base.LinuxBackend):
         if manifest.efficient_nms:
             method += "; the host's decoding and NMS stand for the file's, which need TensorRT"
         return Outputs(result.folder, "simulated", method)
+
+
+def _warn_of_weak_typing(run: Run, manifest: Manifest) -> None:
+    """Only one engine for the GPU takes its types from the file alone."""
+    weak = any(
+        part.device == "dla" or (part.device, part.engine) == ("gpu", "onnxruntime")
+        for part in manifest.parts
+    )
+    if weak and manifest.precision == "fp16" and run.recipe.quantize.keep_float:
+        run.warn(
+            "With the DLA or ONNX Runtime's provider, TensorRT may run the layers of "
+            "quantize.keep_float in fp16 all the same. 'mode: tensorrt' without dla obeys it."
+        )
 
 
 def _dla_problem(recipe: Recipe, jetson: Jetson) -> tuple[str, str] | None:
