@@ -1,10 +1,11 @@
 """YOLOX-nano in fp16 on the RK3588 and the Jetson Orin, beside the float model.
 
-nox -s bench -- detection [options of deploy]
+nox -s bench -- detection [options of deploy, but for --out]
 """
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,21 +15,21 @@ OUT = ROOT / "out" / "detection"
 FIGURES = ("source_accuracy", "accuracy", "delegated")
 
 
+def row(report: Path) -> str:
+    """A run that broke off lacks some figures."""
+    figures = json.loads(report.read_text())["figures"]
+    cells = [f"{figures[name]['value']:.2%}" if name in figures else "none" for name in FIGURES]
+    return f"| {' | '.join([report.parent.name, *cells])} |"
+
+
 def main() -> int:
     os.environ.setdefault("DATA", str(ROOT.parent / "shared" / "data"))
+    shutil.rmtree(OUT, ignore_errors=True)  # an earlier run may have had other targets
     recipe = ROOT / "recipes" / "linux" / "yolox.yaml"
-    command = [sys.executable, "-m", "recipe_runner", "deploy", str(recipe), f"--out={OUT}"]
-    code = subprocess.run([*command, *sys.argv[1:]], check=False).returncode
-    if code in (0, 1):
-        print(
-            "| Target | Float mAP | fp16 mAP | MACs on the accelerator |",
-            "|---" * 4 + "|",
-            sep="\n",
-        )
-        for report in sorted(OUT.glob("yolox/*/report.json")):
-            figures = json.loads(report.read_text())["figures"]
-            cells = [report.parent.name, *(f"{figures[name]['value']:.2%}" for name in FIGURES)]
-            print(f"| {' | '.join(cells)} |")
+    command = [sys.executable, "-m", "recipe_runner", "deploy", str(recipe), *sys.argv[1:]]
+    code = subprocess.run([*command, f"--out={OUT}"], check=False).returncode
+    print("| Target | Float mAP | fp16 mAP | MACs on the accelerator |")
+    print("|---" * 4 + "|", *map(row, sorted(OUT.glob("*/*/report.json"))), sep="\n")
     return code
 
 

@@ -2,7 +2,8 @@
 
 nox -s bench -- speech whisper|wav2vec2 [options of deploy]
 
-The first run exports the model from Hugging Face, at a pinned revision, into out/models.
+The first run exports the model from Hugging Face, at a pinned revision, into MODELS, which is
+out/models by default.
 """
 
 import argparse
@@ -11,8 +12,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from recipe_runner.errors import ToolError
 from recipe_runner.toolchains.catalog import Toolchain
-from recipe_runner.toolchains.provision import interpreter, is_complete, provision
+from recipe_runner.toolchains.provision import COMPLETE, interpreter, is_complete, provision
 
 ROOT = Path(__file__).resolve().parents[1]
 RECIPES = {"whisper": "whisper-rk3588.yaml", "wav2vec2": "wav2vec2-cpu.yaml"}
@@ -20,11 +22,14 @@ RECIPES = {"whisper": "whisper-rk3588.yaml", "wav2vec2": "wav2vec2-cpu.yaml"}
 
 def export(name: str, folder: Path) -> None:
     environment = ROOT / ".nox" / "export"
-    if not is_complete(environment):
-        provision(Toolchain(ROOT / "environments" / "export.in"), environment)
+    toolchain = Toolchain(ROOT / "environments" / "export.in")
+    if not is_complete(environment) or (environment / COMPLETE).read_text() != toolchain.digest:
+        environment.parent.mkdir(exist_ok=True)
+        provision(toolchain, environment)
     partial = folder.with_suffix(".partial")
     script = ROOT / "recipes" / "speech" / "export.py"
-    subprocess.run([interpreter(environment), script, name, partial], check=True)
+    if subprocess.run([interpreter(environment), script, name, partial], check=False).returncode:
+        raise ToolError(f"{name} could not be exported, as said above")
     partial.rename(folder)
 
 
@@ -32,9 +37,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=list(RECIPES))
     arguments, options = parser.parse_known_args()
-    models = Path(os.environ.setdefault("MODELS", str(ROOT / "out" / "models")))
-    if not (models / arguments.model).exists():
-        export(arguments.model, models / arguments.model)
+    # A relative path would start from the recipe's folder.
+    models = Path(os.environ.get("MODELS", ROOT / "out" / "models")).resolve()
+    os.environ["MODELS"] = str(models)
+    os.environ.setdefault("DATA", str(ROOT.parent / "shared" / "data"))
+    try:
+        if not (models / arguments.model).exists():
+            export(arguments.model, models / arguments.model)
+    except ToolError as error:
+        print(error, file=sys.stderr)
+        return error.exit_code
     recipe = ROOT / "recipes" / "speech" / RECIPES[arguments.model]
     runner = [sys.executable, "-m", "recipe_runner"]
     return subprocess.run([*runner, "deploy", str(recipe), *options], check=False).returncode
