@@ -129,3 +129,8 @@ def test_lost_boxes_show_in_the_drop_and_the_changes(tmp_path):
 def test_right_boxes_of_the_wrong_class_point_at_the_labels(tmp_path):
     _, findings = detect(tmp_path, lambda _: [[[32, 16, 64, 48, 0.9, 0]]])
     assert "class order does not fit" in findings.warnings[0]
+
+
+def test_boxes_in_shares_that_are_read_as_pixels_are_reported(tmp_path):
+    _, findings = detect(tmp_path, lambda _: [[[0.5, 0.25, 1, 0.75, 0.9, 1]]])
+    assert "task.boxes.normalized" in findings.warnings[0]

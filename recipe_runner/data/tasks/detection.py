@@ -17,16 +17,20 @@ from recipe_runner.details import Diagnosis
 CONFIDENT = 0.3
 SAME_PLACE = 0.5
 FEWEST_TO_JUDGE = 10
+LARGEST_SHARE = 2
 
 
 class Detection(Scorer):
     metric_name = "COCO mAP"
     agreement_name = "the source model's confident boxes"
     chance_level = 0.02
+    _farthest = 0.0
+    """The largest coordinate of a confident box so far, in the input's pixels."""
 
     def decode(self, case: Case, outputs: Sequence[Row]) -> Array:
         size = input_size(case.input().shape)
         rows, place = self._in_input(outputs[0], size), _geometry(case)
+        self._farthest = rows[rows[:, 4] >= CONFIDENT, :4].max(initial=self._farthest)
         scale, shift = [place.scale_x, place.scale_y] * 2, [place.left, place.top] * 2
         return np.hstack([(rows[:, :4] - shift) / scale, rows[:, 4:]])
 
@@ -92,6 +96,13 @@ class Detection(Scorer):
 
     def diagnose(self, source: Sequence[Scene]) -> Diagnosis | None:
         """Boxes that are in the right place, but mostly of another class, point at the labels."""
+        if 0 < self._farthest < LARGEST_SHARE:
+            return Diagnosis(
+                cause="Every box lies in the input's first pixels, so the model seems to give "
+                "shares of the input's size.",
+                remedy="Set task.boxes.normalized, or have your own decoder return pixels.",
+                recipe_lines="task:\n  boxes: {normalized: true}",
+            )
         right = wrong = 0
         for found, truth in source:
             corners = np.hstack([truth[:, :2], truth[:, :2] + truth[:, 2:4]])
