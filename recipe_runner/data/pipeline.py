@@ -34,6 +34,11 @@ class Pipeline:
         self._steps, self._keep_pcm = feeding.preprocess, feeding.keep_pcm
         self._specs = {spec.name: spec for spec in feeding.inputs}
         self._first = feeding.inputs[0]
+        self._quantized = {
+            (spec.name, spec.dtype): spec.model_copy(update={"shape": self._specs[spec.name].shape})
+            for spec in (*feeding.inputs, *feeding.source_inputs)
+            if spec.scale
+        }
         self._functions = {
             int(key.split(".")[1]): LoadedFunction(job, function, key)
             for key, function in preprocess_functions(self._steps).items()
@@ -62,12 +67,12 @@ class Pipeline:
             return self._call(0, self._argument(stored))
         signal = {}
         for name, value in stored.items():
-            spec = self._specs[name]
+            quantized = self._quantized.get((name, value.dtype.name))
             if value.dtype.kind not in "biuf" or not value.size:
                 cause = f"it holds {value.dtype if value.size else 'nothing'}, and no numbers"
                 raise InputError(cause, "Save arrays of numbers.")
-            if not self._steps and spec.scale and value.dtype == spec.dtype:
-                signal[name] = to_real(_fit(value, spec), spec)
+            if quantized and not self._steps:
+                signal[name] = to_real(_fit(value, quantized), quantized)
             else:
                 signal[name] = audio.from_array(value) if self._audio else value
         return signal

@@ -16,6 +16,7 @@ from recipe_runner.data.records import (
     ArraySet,
     Feeding,
     PrepareSettings,
+    SourceInputs,
     read_notes,
     write_truth,
 )
@@ -27,7 +28,7 @@ from recipe_runner.errors import InputError, ToolError
 from recipe_runner.recipe.schema import Recipe
 from recipe_runner.recipe.sections.data import CalibrationSet, DataSet
 from recipe_runner.run import Run, Samples
-from recipe_runner.signature import Signature
+from recipe_runner.signature import Signature, TensorSpec
 from recipe_runner.step import Stage, Step
 
 ENTRY = "recipe_runner.data.prepare:prepare"
@@ -60,6 +61,7 @@ def start_set(
 ) -> Callable[[], Samples]:
     recipe, arrays = run.recipe, is_array_set(section)
     settings = PrepareSettings(**dict(feeding(recipe, signature)))
+    settings.source_inputs = _source_inputs(run)
     inputs, truth = preprocess_inputs(recipe.preprocess), None
     if isinstance(section, CalibrationSet):
         settings.augment, settings.keep_pcm = section.augment, False
@@ -108,6 +110,13 @@ def start_set(
         return Samples(folder / SAMPLES, names, found if found.exists() else truth)
 
     return samples
+
+
+def _source_inputs(run: Run) -> tuple[TensorSpec, ...]:
+    """As the first conversion found them."""
+    results = (result for step, result in run.steps if step.stage == "convert")
+    first = next(results, None)
+    return first.result().value(SourceInputs).source_inputs if first else ()
 
 
 def _choose(run: Run, section: DataSet, key: str) -> tuple[list[tuple[str, Entry]], Path | None]:

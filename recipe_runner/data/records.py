@@ -59,7 +59,12 @@ class SampleNote(NamedTuple):
     geometry: Geometry | None = None
 
 
-class Feeding(BaseModel):
+class SourceInputs(BaseModel):
+    source_inputs: tuple[TensorSpec, ...] = ()
+    """The source model's inputs, where converting it changed their types."""
+
+
+class Feeding(SourceInputs):
     """How samples reach a model."""
 
     inputs: tuple[TensorSpec, ...]

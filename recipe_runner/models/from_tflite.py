@@ -40,7 +40,7 @@ def to_tflite(job: Job) -> Converted:
         signed = LiteRT(_before_postprocessing(graph), "builtin")
         label = "the conversion from uint8 to int8"
         check_conversion(job, source.signature, source.run, signed.run, label, rounds=True)
-        return save(job, graph)
+        return save(job, graph).model_copy(update={"source_inputs": source.signature.inputs})
     converted = save(job, graph)
     # With a custom operator, only the target can say whether the model runs.
     with suppress(CannotRun):
@@ -79,6 +79,10 @@ def run_source_as_micro(job: Job) -> HostRun:
 
 def run_graph(job: Job) -> HostRun:
     return _run(job, flatbuffer.read(job.inputs["model"]), [LiteRT])
+
+
+def run_graph_as_micro(job: Job) -> HostRun:
+    return _run(job, flatbuffer.read(job.inputs["model"]), [TfliteMicro])
 
 
 def _run(job: Job, graph: Graph, runtimes: Sequence[MakeRunner]) -> HostRun:

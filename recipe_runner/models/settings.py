@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from recipe_runner.data.records import SourceInputs
 from recipe_runner.signature import Signature
 
 Kind = Literal["tflite", "onnx", "keras", "h5", "saved_model", "pt2"]
@@ -35,7 +36,7 @@ class SourceRunSettings(SourceSettings, RunSettings):
     """How to run the source model."""
 
 
-class Converted(BaseModel):
+class Converted(SourceInputs):
     """Describes model.tflite or model.onnx in the step's folder."""
 
     signature: Signature

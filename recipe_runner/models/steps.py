@@ -133,8 +133,17 @@ def start_on_host(
     what = f"the {model.precision} {TITLES[model.format]} graph"
     entry = f"{_PACKAGE}.{_READERS[model.format].module}:run_graph"
     inputs = {"model": model.file, "samples": samples.folder}
-    wait = run.start(Step(stage, f"run {what}", entry, "core", inputs))
-    return lambda: _outputs(wait(), what)
+    step = Step(stage, f"run {what}", entry, "core", inputs)
+    wait = run.start(step)
+
+    def outputs() -> Outputs:
+        result = wait()
+        if result.value(HostRun).refusal and run.target.backend == "cortex_m":
+            # TFLite Micro has custom operators of its own, such as CIRCULAR_BUFFER.
+            result = run.do(replace(step, entry=f"{entry}_as_micro", toolchain="cortex-m"))
+        return _outputs(result, what)
+
+    return outputs
 
 
 def _outputs(result: StepResult, what: str) -> Outputs:

@@ -15,6 +15,7 @@ from recipe_runner.graphs.tflite.edges import (
     named_outputs,
     precision_of,
     short_name,
+    signature_of,
 )
 from recipe_runner.graphs.tflite.editing import copy_graph, reshape_node
 from recipe_runner.graphs.tflite.expand import to_float
@@ -32,6 +33,7 @@ from recipe_runner.models.tensorflow.onnx_export import export_tflite, refuse_st
 def to_onnx(job: Job) -> Converted:
     graph = from_tflite.load(job)
     _refuse_what_onnx_lacks(graph)
+    quantized = tuple(spec for spec in signature_of(graph).inputs if spec.scale)
     recurrent = any(map(can_unroll, graph.nodes))
     integer = precision_of(graph) in ("int8", "uint8") and not recurrent
     if not integer:
@@ -53,7 +55,8 @@ def to_onnx(job: Job) -> Converted:
         path = Path(scratch, "model.tflite")
         flatbuffer.write(graph, path)
         model = export_tflite(path, list(named_inputs(graph)), list(named_outputs(graph)))
-    return from_onnx.finish(job, model, source.run, rounds=integer)
+    converted = from_onnx.finish(job, model, source.run, rounds=integer)
+    return converted.model_copy(update={"source_inputs": quantized})
 
 
 def _refuse_what_onnx_lacks(graph: Graph) -> None:

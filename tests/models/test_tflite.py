@@ -1,18 +1,21 @@
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 from recipe_runner.arrays import Arrays, ArrayWriter
+from recipe_runner.data.steps import start_evaluation, start_seeded
 from recipe_runner.errors import InputError, ToolError
 from recipe_runner.graphs.probing import probes, worst_output
 from recipe_runner.graphs.tflite import flatbuffer
 from recipe_runner.graphs.tflite.edges import name_edges, signature_of
-from recipe_runner.graphs.tflite.graph import Node
+from recipe_runner.graphs.tflite.graph import Node, Quantization
 from recipe_runner.graphs.tflite.runner import LiteRT, TfliteMicro
 from recipe_runner.job import Job
-from recipe_runner.models import from_tflite
+from recipe_runner.models import from_tflite, steps
 from recipe_runner.models.checks import check_conversion
 from tests.support import needs
 from tests.support.converters import convert, shapes
+from tests.support.data_sets import run_in
 from tests.support.tflite_builder import ModelBuilder
 
 
@@ -141,3 +144,30 @@ def test_uint8_becomes_int8_that_tflite_micro_loads(tmp_path, name):
     assert "Check of the conversion from uint8 to int8" in job.details.facts
     graph = TfliteMicro((tmp_path / "model.tflite").read_bytes()).graph
     assert {node.version for node in graph.nodes if node.op == "CONV_2D"} == {3}
+
+
+def test_a_graph_that_only_tflite_micro_runs_has_outputs_on_the_host(tmp_path):
+    b = ModelBuilder()
+    b.op("CUSTOM", [b.input((1, 1, 1, 4))], (1, 3, 1, 4))
+    b.nodes[-1].custom_code = "CIRCULAR_BUFFER"
+    b.nodes[-1].custom_options = bytes(flexbuffers.Dumps({"cycles_max": 1}))
+    flatbuffer.write(b.graph(), tmp_path / "net.tflite")
+    run = run_in(tmp_path, model="net.tflite")
+    model = steps.convert(run, "tflite")
+    samples = start_seeded(run, model.signature, 2, "accuracy")()
+    outputs = steps.start_on_host(run, model, samples)()
+    assert ("TFLite Micro" in outputs.method, len(Arrays(outputs.folder))) == (True, 2)
+
+
+@pytest.mark.parametrize(
+    ("target", "format"), [("linux-cpu", "tflite"), ("stm32f746", "tflite"), ("rk3588", "onnx")]
+)
+def test_stored_integers_mean_the_same_on_every_target(tmp_path, target, format):
+    b = ModelBuilder()
+    x = b.input((1, 2, 2, 1), "uint8", Quantization.per_tensor(0.5, 100))
+    b.pool("MAX_POOL_2D", x, padding="VALID")
+    flatbuffer.write(b.graph(), tmp_path / "net.tflite")
+    np.save(tmp_path / "set.npy", np.array([0, 100, 101, 255], np.uint8).reshape(1, 2, 2, 1))
+    run = run_in(tmp_path, model="net.tflite", target=target, evaluation="set.npy")
+    samples = start_evaluation(run, steps.convert(run, format).signature)()
+    assert Arrays(samples.folder)[0][x.name].ravel().tolist() == [-50, 0, 0.5, 77.5]
