@@ -220,3 +220,17 @@ def test_onnx_runtime_profiles_each_layer(tmp_path):
     events = Session(Benchmark(device="local"), files, tmp_path).run(["layers.py"]).of("layer")
     assert {"Softmax", "Gemm"} <= {event["op"] for event in events}
     assert all(event["on_cpu"] for event in events)
+
+
+def test_every_slow_run_counts_as_progress_even_within_a_window(tmp_path):
+    payload = build(tmp_path, network(), "linux-cpu", infer=False).payload
+    code = (
+        "import feeding, time, timing\n"
+        "model = feeding.open_model()\n"
+        "model.run = lambda _: time.sleep(0.3)\n"
+        "timing.window(timing.durations(model), 0, fewest=3)"
+    )
+    kinds, files = [], {"payload": payload, "samples": tmp_path / "samples"}
+    session = Session(Benchmark(device="local"), files, tmp_path, lambda e: kinds.append(e["kind"]))
+    session.run(["-c", code])
+    assert kinds.count("progress") == 3

@@ -16,13 +16,19 @@ from feeding import batches, open_model, tell
 
 WARM_UP_SHARE, LONGEST_WARM_UP, FEWEST_WARM_UPS = 0.2, 2.0, 2
 WINDOWS, LONGEST_WINDOW, FEWEST_RUNS = 20, 5.0, 10
+SIGN_OF_LIFE_SECONDS = 0.25
 
 
 def durations(model: Model) -> Iterator[float]:
+    told = 0.0
     for row in cycle(batches(model.manifest)):
         start = time.perf_counter()
         model.run(row)
-        yield time.perf_counter() - start
+        end = time.perf_counter()
+        if end - told > SIGN_OF_LIFE_SECONDS:  # a window may outlast the time-out of one run
+            tell("progress")
+            told = end
+        yield end - start
 
 
 def window(runs: Iterator[float], seconds: float, fewest: int = 1) -> list[float]:
@@ -50,7 +56,6 @@ def main(seconds: float) -> None:
         start_up, runs = time.perf_counter() - began, durations(model)
         tell("progress")
         first = next(runs)
-        tell("progress")
         window(runs, min(seconds * WARM_UP_SHARE, LONGEST_WARM_UP), FEWEST_WARM_UPS)
         tell("warm")
         # Buckets 0.1% apart keep a long soak's memory flat.
