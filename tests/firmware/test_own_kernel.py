@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 
+from recipe_runner.backends.cortex_m import records
+from recipe_runner.backends.cortex_m.admission import admit
+from recipe_runner.backends.cortex_m.build import build
+from recipe_runner.devices.mcu.chip import Chip
 from recipe_runner.graphs.tflite import flatbuffer
+from recipe_runner.recipe.sections.delegate import Operators
+from recipe_runner.recipe.targets import find_target
+from tests.support.engines import call
 from tests.support.tflite_builder import ModelBuilder
 
 MIRROR = """
@@ -56,3 +63,21 @@ def test_a_kernel_that_does_not_compile_is_bad_input(product, recipe, tmp_path):
     done = product("deploy", recipe)
     assert (done.code, product.bundles()) == (2, [])
     assert "build.kernels" in done.text and "'total'" in done.text
+
+
+def test_a_misspelt_kernel_is_reported_and_excuses_no_difference(tmp_path):
+    b = ModelBuilder()
+    b.dense(b.input((1, 4)), 2)
+    flatbuffer.write(b.graph(), tmp_path / "net.tflite")
+    (tmp_path / "mirror.c").write_text(MIRROR)
+    given = {"model": tmp_path / "net.tflite", "file_lists": {"kernels": [tmp_path / "mirror.c"]}}
+    kernels, chip = ["fully_connected"], find_target("stm32f746", tmp_path).hardware_as(Chip)
+
+    settings = records.Admission(ops=Operators(), runtime="aot", kernels=kernels)
+    (warning,) = call(admit, tmp_path / "admitted", settings, **given)[1].findings.warnings
+    assert "is not used" in warning and "FULLY_CONNECTED" in warning
+
+    blueprint = records.Blueprint(name="net", labels=(), chip=chip, kernels=kernels, front_end=())
+    call(build, tmp_path / "built", blueprint, **given)
+    listing = (tmp_path / "built" / "speed" / records.LISTING).read_text()
+    assert not records.Listing.model_validate_json(listing).own_kernels

@@ -1,6 +1,6 @@
 """Hold the slimmed graph to `delegate.ops` and to what can run, before anything is built."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from recipe_runner.backends.cortex_m import records
@@ -10,7 +10,7 @@ from recipe_runner.backends.cortex_m.tflm.refusals import kit_refusals
 from recipe_runner.backends.delegation import nodes
 from recipe_runner.backends.delegation.planner import check_names, objection_of_recipe
 from recipe_runner.details import Placement
-from recipe_runner.errors import InputError
+from recipe_runner.errors import InputError, did_you_mean
 from recipe_runner.graphs.tflite import counting, flatbuffer
 from recipe_runner.graphs.tflite.graph import Graph, Node
 from recipe_runner.job import Job
@@ -36,7 +36,18 @@ def admit(job: Job) -> None:
     objections += [Objection(r.node.kind, r.node.name, r.reason, r.way_out) for r in refused]
     if objections:
         raise _refusal(objections)
+    _warn_of_idle_kernels(job, graph, settings.kernels)
     _describe(job, graph)
+
+
+def _warn_of_idle_kernels(job: Job, graph: Graph, kernels: Sequence[str]) -> None:
+    present = sorted({node.kind for node in graph.nodes})
+    for name in kernels:
+        if name not in present:
+            job.warn(
+                f"build.kernels.{name} is not used, since the slimmed graph has no such operator. "
+                + did_you_mean(name, present)
+            )
 
 
 def _of_recipe(graph: Graph, policy: Delegate) -> Iterator[Objection]:

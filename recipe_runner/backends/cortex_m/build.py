@@ -99,7 +99,7 @@ class _Builder:
         if not fits:
             shutil.rmtree(folder)
             return Misfit(draft.plan, size, linked=True)
-        listing = self._listing(draft.program, draft.savings)
+        listing = self._listing(draft)
         (folder / records.LISTING).write_text(listing.model_dump_json())
         image, row = Image.read(payload / records.ELF), next(probes(self.signature))
         timed = profile(self.zig, image, self.linker.chip, self.signature, listing, row)
@@ -117,7 +117,8 @@ class _Builder:
             (payload / "src" / name).write_text(text, newline="\n")
         shutil.copyfile(self.job.inputs["model"], payload / records.MODEL)
 
-    def _listing(self, program: Program, savings: list[Saving]) -> records.Listing:
+    def _listing(self, draft: _Draft) -> records.Listing:
+        program, kernels = draft.program, self.job.settings(records.Blueprint).kernels
         layers = [
             Layer(
                 name=layer.name,
@@ -134,7 +135,7 @@ class _Builder:
             arena_bytes=program.arena_bytes,
             layers=layers,
             symbols=[layer.symbol for layer in program.layers],
-            savings=savings,
-            own_kernels=bool(self.job.file_lists.get("kernels")),
+            savings=draft.savings,
+            own_kernels=any(node.kind in kernels for node in draft.plan.graph.nodes),
             clip_samples=self.front_end.clip_samples if self.front_end else 0,
         )
