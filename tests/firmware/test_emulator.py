@@ -40,6 +40,16 @@ def test_a_first_load_from_a_page_within_an_it_block_changes_nothing_after_it(tm
     assert run(link_c(tmp_path, body))[0] == 301
 
 
+@pytest.mark.parametrize("before_the_page", [2, 4, 6])
+def test_an_it_block_keeps_its_conditions_across_a_page_of_code(tmp_path, before_the_page):
+    body = f"""int32_t n = 0;
+        __asm__ volatile("cmp %0, #0; b.w 1f; .balign 1024; .space {1024 - before_the_page};"
+                         "1: ittee eq; addeq %0, #1; addeq %0, #2; addne %0, #16; addne %0, #32"
+                         : "+l"(n) : : "cc");
+        y[0] = n;"""
+    assert run(link_c(tmp_path, body))[0] == 3
+
+
 def test_results_do_not_depend_on_the_core_count_even_if_the_code_leaks_state(tmp_path):
     image = link_c(tmp_path, "y[0] += x[0]; y[1] = x[0];")
     rows = [{"x": np.array([n, 0, 0, 0])} for n in range(20)]

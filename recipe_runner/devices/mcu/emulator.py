@@ -117,15 +117,15 @@ class Emulator:
             self.cpu.mmio_map(page, PAGE, registers.read, None, registers.write, None)
         self.cpu.mem_map(SYSTEM_REGISTERS.start, len(SYSTEM_REGISTERS), _DATA)
 
-    def _translate(self, cpu: Uc, page: int, _access: int, entry: Any, _data: None) -> bool:
+    def _translate(self, cpu: Uc, page: int, access: int, entry: Any, _data: None) -> bool:
         """Says that only flash holds code, or unicorn would check every store for changed code."""
         in_flash = self._chip.flash.origin <= page < self._chip.flash.end
         entry.paddr = page
         entry.perms = unicorn.UC_PROT_ALL if in_flash else _DATA
         # Before a hook, unicorn stores the state of any IT block under way, and never clears it:
-        # the instructions after the block would become conditional too.
+        # the instructions after the block would become conditional too. On a fetch it is real.
         status = cpu.reg_read(arm_const.UC_ARM_REG_CPSR)
-        if status & _IT_STATE:
+        if access != unicorn.UC_MEM_FETCH and status & _IT_STATE:
             cpu.reg_write(arm_const.UC_ARM_REG_CPSR, status & ~_IT_STATE)
         return True
 
