@@ -19,7 +19,7 @@ int RR_KERNEL(const struct rr_node *node)
 {
     const int8_t *in = node->inputs[0];
     int8_t *out = node->outputs[0];
-    const int32_t count = node->input_info[0].count;
+    const int32_t count = node->output_info[0].count;
     for (int32_t i = 0; i < count; i++)
         out[i] = in[count - 1 - i];
     return 0;
@@ -65,19 +65,33 @@ def test_a_kernel_that_does_not_compile_is_bad_input(product, recipe, tmp_path):
     assert "build.kernels" in done.text and "'total'" in done.text
 
 
+def worked_on(folder, builder, worker, settings):
+    flatbuffer.write(builder.graph(), folder / "net.tflite")
+    (folder / "mirror.c").write_text(MIRROR)
+    kernels = {"kernels": [folder / "mirror.c"]}
+    return call(worker, folder / "out", settings, model=folder / "net.tflite", file_lists=kernels)[
+        1
+    ]
+
+
+def listings(folder, builder, operator):
+    chip = find_target("stm32f746", folder).hardware_as(Chip)
+    settings = records.Blueprint(name="net", labels=(), chip=chip, kernels=[operator], front_end=())
+    files = worked_on(folder, builder, build, settings).out.glob(f"*/{records.LISTING}")
+    return [records.Listing.model_validate_json(file.read_text()) for file in files]
+
+
 def test_a_misspelt_kernel_is_reported_and_excuses_no_difference(tmp_path):
     b = ModelBuilder()
     b.dense(b.input((1, 4)), 2)
-    flatbuffer.write(b.graph(), tmp_path / "net.tflite")
-    (tmp_path / "mirror.c").write_text(MIRROR)
-    given = {"model": tmp_path / "net.tflite", "file_lists": {"kernels": [tmp_path / "mirror.c"]}}
-    kernels, chip = ["fully_connected"], find_target("stm32f746", tmp_path).hardware_as(Chip)
-
-    settings = records.Admission(ops=Operators(), runtime="aot", kernels=kernels)
-    (warning,) = call(admit, tmp_path / "admitted", settings, **given)[1].findings.warnings
+    settings = records.Admission(ops=Operators(), runtime="aot", kernels=["fully_connected"])
+    (warning,) = worked_on(tmp_path, b, admit, settings).findings.warnings
     assert "is not used" in warning and "FULLY_CONNECTED" in warning
+    assert {each.own_kernels for each in listings(tmp_path, b, "fully_connected")} == {False}
 
-    blueprint = records.Blueprint(name="net", labels=(), chip=chip, kernels=kernels, front_end=())
-    call(build, tmp_path / "built", blueprint, **given)
-    listing = (tmp_path / "built" / "speed" / records.LISTING).read_text()
-    assert not records.Listing.model_validate_json(listing).own_kernels
+
+def test_no_fusion_takes_an_operator_from_the_recipes_kernel(tmp_path):
+    b = ModelBuilder()
+    b.conv(b.pad(b.input((1, 4, 4, 4)), [(0, 0), (1, 1), (1, 1), (0, 0)]), 1, padding="VALID")
+    last = [each.layers[-1] for each in listings(tmp_path, b, "CONV_2D")]
+    assert {(layer.op, layer.note) for layer in last} == {("CONV_2D", "the recipe's own kernel")}

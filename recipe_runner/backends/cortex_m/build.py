@@ -13,7 +13,7 @@ from recipe_runner.backends.cortex_m.compiler.kernel import Core
 from recipe_runner.backends.cortex_m.compiler.plans import Plan, plans
 from recipe_runner.backends.cortex_m.compiler.program import Program, c_prefix, compile_plan
 from recipe_runner.backends.cortex_m.compiler.savings import fusion_savings
-from recipe_runner.backends.cortex_m.custom import custom_lowerings
+from recipe_runner.backends.cortex_m.custom import custom_lowerings, set_apart
 from recipe_runner.backends.cortex_m.emulation import core_count
 from recipe_runner.backends.cortex_m.firmware import Linker
 from recipe_runner.backends.cortex_m.front_end.generate import FrontEnd, generate
@@ -40,6 +40,7 @@ def build(job: Job) -> records.Survey:
 
     misfits: list[Misfit] = []
     drafts: list[_Draft] = []
+    set_apart(graph, settings.kernels)
     custom = custom_lowerings(job, prefix, settings.kernels)
     for each in plans(graph, core, custom):
         if misfit := hopeless(each, chip):

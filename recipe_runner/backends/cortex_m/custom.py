@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from recipe_runner.backends.cortex_m.compiler.kernel import Lowering
 from recipe_runner.backends.cortex_m.operators.custom import custom_lowering
+from recipe_runner.graphs.tflite.graph import Graph
 from recipe_runner.job import Job
 from recipe_runner.recipe.sections.labels import decode_text
 
@@ -13,3 +14,10 @@ def custom_lowerings(job: Job, prefix: str, operators: Sequence[str]) -> list[Lo
     files = zip(operators, job.file_lists.get("kernels", ()), strict=True)
     sources = {operator: decode_text(file.read_bytes()) for operator, file in files}
     return [custom_lowering(prefix, sources)]
+
+
+def set_apart(graph: Graph, operators: Sequence[str]) -> None:
+    """Make the built-in operators that have such a kernel custom, or a fusion might take them."""
+    for node in graph.nodes:
+        if node.op in operators:
+            node.op, node.custom_code = "CUSTOM", node.kind
