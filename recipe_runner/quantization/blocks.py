@@ -57,6 +57,13 @@ def post_processing(network: Network) -> list[Layer]:
     return _tail(network, lambda layer: layer.macs <= trifle)
 
 
+def decodes(layers: Sequence[Layer]) -> bool:
+    """Whether this post-processing computes on results that it has already rearranged."""
+    moved = {name for layer in layers if layer.role is Role.MOVES for name in layer.outputs}
+    arithmetic = (layer for layer in layers if layer.role in (Role.OTHER, Role.PRODUCT))
+    return any(moved.intersection(layer.inputs) for layer in arithmetic)
+
+
 def _tail(network: Network, belongs: Callable[[Layer], bool]) -> list[Layer]:
     read_by = readers(network.layers)
     found: dict[str, Layer] = {}

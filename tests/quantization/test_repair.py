@@ -1,9 +1,11 @@
 import numpy as np
+import onnx
 import pytest
 
 from recipe_runner.quantization.repair import subset
 from recipe_runner.quantization.repair.goal import CostModel
 from recipe_runner.quantization.settings import Choices
+from tests.support.onnx_graphs import onnx_graph
 from tests.support.quantizing import (
     UNEVEN,
     Bench,
@@ -104,3 +106,17 @@ def test_a_large_tuning_set_is_thinned(tmp_path, monkeypatch):
     monkeypatch.setattr(subset, "_MOST_ROWS", 10)
     _, made = Bench(tmp_path, tflite_chain()).search()
     assert "on 10 samples" in made.job.details.repair.scored_by
+
+
+def test_decoding_in_the_graph_goes_to_float_even_behind_a_worse_fault(tmp_path):
+    model = onnx_chain(UNEVEN, swish=True)
+    decoding = onnx_graph(
+        "r = Reshape(y, table)  boxes = Mul(r, stride)",
+        inputs="float[1,4,8,8] y",
+        outputs="boxes",
+        table=[1, 4, 64],
+        stride=np.float32([32]),
+    )
+    joined = onnx.compose.merge_models(model, decoding, [("y", "y")])
+    choices, _ = Bench(tmp_path, joined, "rknn").search(similarity=CLOSE)
+    assert {"n_boxes", "n_a", "n_c"} <= set(choices.keep_float)

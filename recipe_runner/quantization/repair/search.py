@@ -3,11 +3,12 @@
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import get_args
 
 from recipe_runner.arrays import Arrays
-from recipe_runner.quantization.blocks import output_arrangers, post_processing
+from recipe_runner.quantization.blocks import decodes, output_arrangers, post_processing
 from recipe_runner.quantization.calibrator import Calibrator
 from recipe_runner.quantization.faults import find_faults
 from recipe_runner.quantization.network import integer_share
@@ -105,7 +106,9 @@ class Search:
         layers = [layer for layer in post_processing(network) if layer.quantizable]
         if self._goal.float_layers:
             kept = also_in_float(self.best.choices, network, layers).keep_float
-            self._try("keep the post-processing in float", keep_float=kept)
+            # A worse fault may still hide the gain, and decoding costs next to no MACs.
+            tolerance = _NO_WORSE if decodes(layers) else _BETTER
+            self._try("keep the post-processing in float", tolerance, keep_float=kept)
 
     def _keep_layers_in_float(self) -> None:
         start, network = self.best.choices, self._calibrator.source
@@ -137,12 +140,14 @@ class Search:
         prober = Prober(network, scheme, self._samples, _MACS_TO_RANK)
         ranking = prober.ranking(scheme, lambda _done: self._check_clock())
         overhead = 1 + _SHARE_FOR_CONVERSIONS * sum(layer.macs for layer in network.layers)
-        negligible = sum(cost.output_error for cost in ranking) / 1000
+        faint = sum(cost.output_error for cost in ranking) / 1000
+        # The faint ones come last, however cheap: each is one more pair of conversions.
+        ranking = [x if x.output_error > faint else replace(x, output_error=0) for x in ranking]
         chosen = []
         for cost in sorted(ranking, key=lambda x: -x.output_error / (x.block.macs + overhead)):
             more = also_in_float(choices, network, cost.block.layers)
             self._check_clock()
-            if cost.output_error > negligible and self._admits(more):
+            if self._admits(more):
                 chosen.append(cost)
                 choices = more
         return chosen
