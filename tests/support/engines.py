@@ -79,6 +79,8 @@ def result_of(step, cache, listener=None, containers=False, **options):
 def start_controller(step_code, cache, **options):
     """Another process that runs one of `probes`, and prints its log and then its result."""
     script = (
+        # A shell's background job inherits an ignored SIGINT.
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "from tests.support.engines import *; from tests.support.probes import *\n"
         f"result = result_of({step_code}, {str(cache)!r}, **{options!r})\n"
         "print('cached' if result.cached else 'ran')"
