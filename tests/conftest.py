@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 
 from tests.support.product import Product
+
+# In a background job SIGINT is ignored, which the processes that tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

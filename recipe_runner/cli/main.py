@@ -36,7 +36,8 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _as_process() -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts deaf to SIGINT
+        signal.signal(stop, signal.default_int_handler)
     # A cached run is mostly imports, and a fifth of those is looking for plugins and garbage.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     gc.set_threshold(200_000)
