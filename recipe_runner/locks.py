@@ -13,8 +13,8 @@ POLL_SECONDS = 0.05
 
 
 class CancelledError(ToolError):
-    def __init__(self) -> None:
-        super().__init__("the run was stopped")
+    def __init__(self, cause: str = "the run was stopped") -> None:
+        super().__init__(cause)
 
 
 def try_lock(path: Path, *, shared: bool = False) -> int | None:
