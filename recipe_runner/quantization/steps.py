@@ -10,6 +10,7 @@ from recipe_runner.figures import figure
 from recipe_runner.graphs.op_names import matches_any
 from recipe_runner.quantization import settings
 from recipe_runner.quantization.repair.goal import CostModel, Found, Quest, goal_of
+from recipe_runner.quantization.repair.separation import keep_evaluation_apart
 from recipe_runner.quantization.settings import Choices, Family, Request, Result
 from recipe_runner.recipe.schema import Recipe
 from recipe_runner.recipe.sections.quantize import Precision
@@ -128,8 +129,8 @@ def _calibrate(
     inputs = {"model": model.file, "calibration": calibration.folder}
     if run.recipe.quantize.repair == "auto":
         # The search only chooses. The model is then made as for a recipe with that choice pinned.
-        _keep_evaluation_apart(run.recipe)
         tuning = data.start_tuning(run, model.signature)() if run.recipe.tuning else calibration
+        keep_evaluation_apart(run)
         goal = goal_of(run.recipe, to.costs, float_layers=to.float_layers)
         search = Step(
             "quantize",
@@ -142,19 +143,6 @@ def _calibrate(
         request = request.model_copy(update={"choices": run.do(search).value(Found).choices})
     step = Step("quantize", f"quantize to {request.precision}", _QUANTIZE, "core", inputs)
     return _run(run, model, step, request)
-
-
-def _keep_evaluation_apart(recipe: Recipe) -> None:
-    key = "tuning" if recipe.tuning else "calibration"
-    chosen_on, judge = recipe.tuning or recipe.calibration, recipe.evaluation
-    if chosen_on and judge and (chosen_on.path, chosen_on.split) == (judge.path, judge.split):
-        if chosen_on.annotations and chosen_on.annotations != judge.annotations:
-            return  # two lists of files in one folder
-        raise InputError(
-            "this is the evaluation set, which must not choose the repair that it then judges",
-            "Give 'tuning' a set of its own.",
-            key=key,
-        )
 
 
 def _run(run: Run, model: Model, step: Step, request: Request) -> Model:

@@ -71,11 +71,18 @@ def test_the_search_never_sees_the_evaluation_set_and_its_lines_give_the_same_by
     assert pinned_model == model
 
 
-def test_a_repair_may_not_be_tuned_on_the_evaluation_set(recipe):
-    recipe.write_text(WITH_DATA + "tuning: evaluation.npy\nquantize: {repair: auto}\n")
+@pytest.mark.parametrize(
+    ("calibration", "tuning", "key"),
+    [("calibration", "evaluation", "tuning"), ("part", "other", "calibration")],
+)
+def test_a_repair_is_given_no_part_of_the_evaluation_set(recipe, calibration, tuning, key):
+    np.save(recipe.parent / "part.npy", np.load(recipe.parent / "evaluation.npy")[::2])
+    sets = WITH_DATA.replace("calibration.npy", f"{calibration}.npy") + f"tuning: {tuning}.npy\n"
+    recipe.write_text(sets + "quantize: {repair: auto}\n")
     with run_of(recipe, recipe.parent / "cache") as run, pytest.raises(InputError) as refusal:
-        pipeline.build_only(run)
-    assert refusal.value.key == "tuning"
+        pipeline.run_stages(run)
+    assert refusal.value.key == key
+    assert "search for a repair" not in [step.title for step, _ in run.steps]
 
 
 def test_a_repair_that_falls_short_fails_the_run_and_shows_its_best(recipe, product):
