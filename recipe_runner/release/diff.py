@@ -74,7 +74,9 @@ def _stages(old: Report, new: Report, inputs: Mapping[str, str]) -> Iterator[str
     previous = None
     for stage in STAGES:
         pending += [name for name in inputs if _first_stage(name) == stage]
-        if before.get(stage) != after.get(stage):
+        # One build step may make several payloads, of which the recipe then picks one.
+        picked_another = stage == "build" and old.payload != new.payload
+        if before.get(stage) != after.get(stage) or picked_another:
             causes = [*pending, *([f"the result of {previous}"] if previous else [])]
             yield f"{stage} differs because of {', '.join(causes) or 'a setting above'}"
             pending, previous = [], previous if stage == "benchmark" else stage
