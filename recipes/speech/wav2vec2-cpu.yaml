@@ -1,4 +1,4 @@
-# wav2vec2-base with int8 weights, for clips of up to 12 s.
+# wav2vec2-base in float, for clips of up to 12 s. It does not survive `quantize: dynamic-range`.
 # `nox -s bench -- speech wav2vec2` exports the model and runs this recipe.
 name: wav2vec2
 model: ${MODELS}/wav2vec2/model.onnx
@@ -9,7 +9,7 @@ task:
 preprocess:
   - audio: {rate: 16 kHz, length: 12 s, normalize: standard}
 evaluation: ${DATA}/librispeech
-quantize: dynamic-range
+quantize: fp32
 target: linux-cpu
 accept:
   wer: {max: 13%}
