@@ -42,7 +42,7 @@ def renode(folder, platform="stm32f746"):
     """Gives the address of an empty chip."""
     program = Path(needs.program("renode"))
     # The launcher, or the script that wraps it, names the folder that it is installed in.
-    mentioned = re.findall(r"(/[^\s'\"=:]+)", program.read_text(errors="replace"))
+    mentioned = re.findall(r"(/[^\s'\"=:;]+)", program.read_text(errors="replace"))
     roots = [program.resolve().parents[1], *map(Path, mentioned)]
     home = next(path for root in roots if (path := root / "share" / "renode-cli").exists())
     lines = (home / "platforms" / "cpus" / f"{platform}.repl").read_text().splitlines()
