@@ -11,7 +11,10 @@ using Clock = std::chrono::steady_clock;
 int main(int, char** words) {
     const int frames = std::stoi(words[1]);
     const auto spend = [&](Stage stage) {
-        std::this_thread::sleep_for(std::chrono::milliseconds(std::stoi(words[2 + stage])));
+        const auto end = Clock::now() + std::chrono::milliseconds(std::stoi(words[2 + stage]));
+        // A sleep overshoots, which would make the stage longer than it is said to be.
+        std::this_thread::sleep_until(end - std::chrono::microseconds(500));
+        while (Clock::now() < end) {}
     };
     for (Mode mode : {Mode::serial, Mode::two_stage, Mode::three_stage}) {
         PipelineOptions options;

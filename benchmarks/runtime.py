@@ -15,7 +15,7 @@ SOURCES = Path(__file__).resolve().parents[1] / "targets" / "linux" / "cpp"
 FRAMES = 150
 STAGES_MS = (12, 45, 8)
 # The time of a mode's slowest thread, and the least frame rate that passes.
-MODES = {"serial": (65, 15.2), "two-stage": (53, 18.3), "three-stage": (45, 21.5)}
+MODES = {"serial": (65, 15.35), "two-stage": (53, 18.3), "three-stage": (45, 21.5)}
 
 
 def measure() -> list[list[float]]:

@@ -59,7 +59,7 @@ class SampleNote(NamedTuple):
     geometry: Geometry | None = None
 
 
-class SourceInputs(BaseModel):
+class SourceInputs(BaseModel, defer_build=True):
     source_inputs: tuple[TensorSpec, ...] = ()
     """The source model's inputs, where converting it changed their types."""
 
@@ -72,7 +72,7 @@ class Feeding(SourceInputs):
     keep_pcm: bool = False
 
 
-class ArraySet(BaseModel):
+class ArraySet(BaseModel, defer_build=True):
     """How to read a set that is one .npy or .npz, which the controller cannot look into."""
 
     columns: Columns
@@ -91,12 +91,12 @@ class SeededSettings(Feeding):
     count: int
 
 
-class Origin(BaseModel):
+class Origin(BaseModel, defer_build=True):
     evidence: Evidence
     method: str
 
 
-class ScoreSettings(BaseModel):
+class ScoreSettings(BaseModel, defer_build=True):
     task: Task | None
     source: Origin
     artifact: Origin
@@ -104,14 +104,14 @@ class ScoreSettings(BaseModel):
     seeded: bool
 
 
-class Change(BaseModel):
+class Change(BaseModel, defer_build=True):
     row: int
     truth: str
     source: str
     artifact: str
 
 
-class Scores(BaseModel):
+class Scores(BaseModel, defer_build=True):
     milestones: list[float] = []
     changes: list[Change] = []
 

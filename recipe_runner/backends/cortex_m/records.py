@@ -16,13 +16,13 @@ ELF = "firmware.elf"
 OUTPUTS = "outputs"
 
 
-class Admission(BaseModel):
+class Admission(BaseModel, defer_build=True):
     ops: Operators
     runtime: Literal["aot", "tflm"]
     kernels: list[str]
 
 
-class Blueprint(BaseModel):
+class Blueprint(BaseModel, defer_build=True):
     name: str
     labels: tuple[str, ...]
     chip: Chip
@@ -30,7 +30,7 @@ class Blueprint(BaseModel):
     front_end: Preprocess = ()
 
 
-class Candidate(BaseModel):
+class Candidate(BaseModel, defer_build=True):
     """One plan, linked for the chip. Its payload and listing are in the folder `plans[0]`."""
 
     plans: list[str]
@@ -41,11 +41,11 @@ class Candidate(BaseModel):
     cycles: int
 
 
-class Survey(BaseModel):
+class Survey(BaseModel, defer_build=True):
     candidates: list[Candidate]
 
 
-class Listing(BaseModel):
+class Listing(BaseModel, defer_build=True):
     """What the compiler knows of a firmware that the ELF file does not say."""
 
     prefix: str
@@ -59,7 +59,7 @@ class Listing(BaseModel):
     """Of audio for one inference, where there is a front end."""
 
 
-class OnChip(BaseModel):
+class OnChip(BaseModel, defer_build=True):
     chip: Chip
 
 
@@ -69,5 +69,5 @@ class OnProbe(OnChip):
     """Whether to record cycles and latency."""
 
 
-class Identified(BaseModel):
+class Identified(BaseModel, defer_build=True):
     genuine: bool
