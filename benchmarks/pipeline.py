@@ -92,7 +92,7 @@ def measure(scratch: Path, executor: str) -> Iterator[Row]:
     deploy = [*RUNNER, "deploy", *options]
     cost_of([*NOX, *options])  # Sets up nox's environment, and the toolchains or images.
     shutil.rmtree(cache)
-    yield Row("Empty cache", cost_of(deploy), 60)
+    yield Row("Empty cache", cost_of(deploy), 30)
     yield Row("Repeat", median_of([deploy] * REPEATS), 1.5)
     yield Row("Repeat, through nox", median_of([[*NOX, *options]] * REPEATS), 1.5)
     limits = [[*deploy, "--set", f"accept.flash.max={65 + n}KiB"] for n in range(REPEATS)]
