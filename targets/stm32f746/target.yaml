@@ -16,7 +16,7 @@ hardware:
   instruction_cache: {size: 4 KiB, ways: 2, line: 32}
   data_cache: {size: 4 KiB, ways: 4, line: 32}
 
-  # RM0385, "Entering Over-drive mode". The internal oscillator needs no particular board:
+  # In ST's order for entering over-drive mode. The internal oscillator needs no particular board:
   # 16 MHz / M 8 * N 216 / P 2 = 216 MHz. The 7 wait states need a supply of 2.7 V or more.
   startup:
     - {what: power interface clock (RCC_APB1ENR), write: 0x40023840, mask: 0x10000000, value: 0x10000000}
