@@ -1,5 +1,6 @@
 import base64
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,14 @@ from recipe_runner.release import keys
 from recipe_runner.release.verify import verify
 from tests.support import needs
 from tests.support.reports import a_bundle, a_key
+
+SIGN_WITH_TOKEN = """
+import pathlib, sys
+from recipe_runner.release.keys import load_private
+from tests.support.reports import a_bundle
+folder = pathlib.Path(sys.argv[1])
+a_bundle(folder, load_private("pkcs11:token=release;id=%02", public=folder / "key.pub"))
+"""
 
 
 @pytest.mark.parametrize("kind", ["ed25519", "ecdsa"])
@@ -85,5 +94,7 @@ def test_a_pkcs11_token_signs(tmp_path, monkeypatch):
         subprocess.run([tool, *action, "--pin", "1234"], check=True)
     (tmp_path / "key").unlink()
 
-    key = keys.load_private("pkcs11:token=release;id=%02", public=tmp_path / "key.pub")
-    assert verify(a_bundle(tmp_path, key), [public]).key == public
+    # In a process of its own, as the controller is: SoftHSM crashes beside TensorFlow.
+    subprocess.run([sys.executable, "-c", SIGN_WITH_TOKEN, tmp_path], cwd=needs.ROOT, check=True)
+    (bundle,) = tmp_path.rglob("*.tar.gz")
+    assert verify(bundle, [public]).key == public
