@@ -64,14 +64,20 @@ def quantize_tflite(
     return _quantize(run, model, calibration, destination)
 
 
-def quantize_onnx(run: Run, model: Model, calibration: Samples | None) -> Model:
+def quantize_onnx(
+    run: Run, model: Model, calibration: Samples | None, costs: CostModel | None = None
+) -> Model:
     """An fp32, fp16 or Q/DQ graph under TensorRT's rules, with the same inputs and outputs."""
-    return _quantize(run, model, calibration, _Destination("tensorrt", model.precision))
+    return _quantize(
+        run, model, calibration, _Destination("tensorrt", model.precision, costs=costs)
+    )
 
 
-def quantize_rknn(run: Run, model: Model, calibration: Samples | None) -> Model:
+def quantize_rknn(
+    run: Run, model: Model, calibration: Samples | None, costs: CostModel | None = None
+) -> Model:
     """Still a float graph. For int8, `extras` holds the VendorPlan by which to quantize it."""
-    return _quantize(run, model, calibration, _Destination("rknn", "fp16"))
+    return _quantize(run, model, calibration, _Destination("rknn", "fp16", costs=costs))
 
 
 def _quantize(run: Run, model: Model, calibration: Samples | None, to: _Destination) -> Model:

@@ -110,9 +110,9 @@ def test_what_the_compiler_does_beside_the_plan_is_told():
     ]
     trace = Trace(model, marks, fused, table)
     wanted = Plan(placement.compiled_flow(trace), {"n_y": "its subgraph is too small"})
-    kept, added = placement.departures(
-        wanted, placement.as_compiled(wanted, trace, Delegate()), trace
-    )
+    compiled = placement.as_compiled(wanted, trace, Delegate())
+    kept, added = placement.departures(wanted, compiled, trace)
+    assert (len(compiled.partitions), placement.partition_count(compiled, trace)) == (1, 2)
     assert "against the plan, node 'n_y' (Relu)" in kept
     assert "on the CPU (Transpose)" in added
 

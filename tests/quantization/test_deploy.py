@@ -4,6 +4,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import onnx
 import pytest
 import yaml
 
@@ -16,7 +17,7 @@ from recipe_runner.signature import Signature
 from recipe_runner.stages import pipeline
 from tests.support import needs
 from tests.support.engines import run_of
-from tests.support.quantizing import UNEVEN, tflite_chain
+from tests.support.quantizing import UNEVEN, beyond_equalizing, onnx_chain, tflite_chain
 
 KWS = """
 name: kws
@@ -83,6 +84,35 @@ def test_a_repair_is_given_no_part_of_the_evaluation_set(recipe, calibration, tu
         pipeline.run_stages(run)
     assert refusal.value.key == key
     assert "search for a repair" not in [step.title for step, _ in run.steps]
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["linux-cpu", "jetson-orin", pytest.param("rk3588", marks=pytest.mark.xdist_group("rknn"))],
+)
+def test_a_repair_keeps_to_an_estimated_latency_on_linux(recipe, target):
+    model = "tiny.tflite" if target == "linux-cpu" else "tiny.onnx"
+    if model == "tiny.tflite":
+        flatbuffer.write(beyond_equalizing(), recipe.parent / model)
+    else:
+        onnx.save(onnx_chain(UNEVEN, swish=True), recipe.parent / model)
+        samples = recipe.parent / "calibration.npy"
+        np.save(samples, np.load(samples).transpose(0, 3, 1, 2))
+
+    def latency(quantize, **limits):
+        fields = {"name": "tiny", "model": model, "calibration": "calibration.npy"}
+        accept = {"similarity": {"min": 1}, "int8_share": {"min": 0.01}, **limits}
+        recipe.write_text(
+            yaml.safe_dump(fields | {"target": target, "quantize": quantize, "accept": accept})
+        )
+        with run_of(recipe, recipe.parent / "cache") as run:
+            pipeline.run_stages(run)
+        return run.findings.figures["latency"].value
+
+    plain, repaired = latency("int8"), latency({"repair": "auto"})
+    most = (plain + repaired) / 2
+    limit = {"max": f"{most * 1e6:f} us", "evidence": "estimated"}
+    assert latency({"repair": "auto"}, latency=limit) <= most < repaired
 
 
 def test_a_repair_that_falls_short_fails_the_run_and_shows_its_best(recipe, product):

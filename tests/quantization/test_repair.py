@@ -2,6 +2,8 @@ import numpy as np
 import onnx
 import pytest
 
+from recipe_runner.errors import InputError
+from recipe_runner.graphs.tflite import flatbuffer
 from recipe_runner.quantization.repair import subset
 from recipe_runner.quantization.repair.goal import CostModel
 from recipe_runner.quantization.settings import Choices
@@ -9,6 +11,7 @@ from tests.support.onnx_graphs import onnx_graph
 from tests.support.quantizing import (
     UNEVEN,
     Bench,
+    beyond_equalizing,
     onnx_chain,
     tflite_boxes_with_scores,
     tflite_chain,
@@ -18,14 +21,16 @@ CHAINS = [("tflite", tflite_chain), ("tensorrt", onnx_chain), ("rknn", onnx_chai
 CLOSE = 0.998
 
 
-def beyond_equalizing():
-    """Five channels are a hundredth as wide as the ReLU6 allows, which no scaling may cross."""
-    return tflite_chain(np.float32([3, 3, 3, 0.005, 0.005, 0.005, 0.005, 0.005]), "RELU6")
+def slow_floats(model):
+    floats = sum(node.output.dtype.kind == "f" for node in flatbuffer.loads(model.content).nodes)
+    return {"latency": 1 + floats, "throughput": 1 / (1 + floats)}
 
 
-def slow_floats(graph):
-    floats = sum(node.output.dtype.kind == "f" for node in graph.nodes)
-    return {"flash": 0, "ram": 0, "arena": 0, "cycles": 1000 + 1000 * floats}
+def unbuildable(_model):
+    raise InputError("no kernel", "Slim it.")
+
+
+SLOW_FLOATS = CostModel(entry=f"{__name__}:slow_floats", figures=["latency", "throughput"])
 
 
 @pytest.mark.parametrize(("family", "chain"), CHAINS)
@@ -70,10 +75,8 @@ def test_the_fewest_tflite_layers_stay_in_float(tmp_path):
     [
         {"int8_share": 0.999},
         {"float_layers": False},
-        {
-            "ceilings": {"latency": 1.5},
-            "costs": CostModel(entry=f"{__name__}:slow_floats", clock=1000),
-        },
+        {"ceilings": {"latency": 1.5}, "costs": SLOW_FLOATS},
+        {"floors": {"throughput": 0.7}, "costs": SLOW_FLOATS},
     ],
 )
 def test_other_limits_come_first_and_the_best_is_shown(tmp_path, limit):
@@ -83,6 +86,13 @@ def test_other_limits_come_first_and_the_best_is_shown(tmp_path, limit):
     assert not repair.sufficient
     assert repair.recipe_lines == choices.recipe_lines("int8")
     assert "No repair within the recipe's limits" in made.causes
+
+
+def test_a_model_that_builds_only_once_slimmed_is_still_repaired(tmp_path):
+    costs = CostModel(entry=f"{__name__}:unbuildable", figures=["flash"])
+    bench = Bench(tmp_path, tflite_chain(UNEVEN))
+    choices, _ = bench.search(similarity=CLOSE, ceilings={"flash": 1000}, costs=costs)
+    assert choices.equalize
 
 
 def test_a_limit_on_size_keeps_a_large_layer_in_int8(tmp_path):

@@ -45,6 +45,11 @@ def tflite_chain(gains=None, activation="RELU"):
     return model.graph()
 
 
+def beyond_equalizing():
+    """Five channels are a hundredth as wide as the ReLU6 allows, which no scaling may cross."""
+    return tflite_chain(np.float32([3, 3, 3, 0.005, 0.005, 0.005, 0.005, 0.005]), "RELU6")
+
+
 def tflite_boxes_with_scores():
     model = ModelBuilder(2)
     body = model.conv(model.input((1, 8, 8, 3), "float32"), 8, activation="RELU")

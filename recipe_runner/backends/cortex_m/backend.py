@@ -32,8 +32,11 @@ class CortexM:
     def quantize(self, run: Run, model: Model, calibration: Samples | None) -> Model:
         costs = None
         if run.recipe.build.runtime == "aot":
-            entry = f"{_PACKAGE}.prediction:predicted_costs"
-            costs = CostModel(entry=entry, clock=_chip(run).clock)
+            costs = CostModel(
+                entry=f"{_PACKAGE}.prediction:predicted_costs",
+                settings={"clock": _chip(run).clock},
+                figures=["flash", "ram", "arena", "cycles", "latency", "throughput"],
+            )
         return quantization.quantize_tflite(run, model, calibration, micro=True, costs=costs)
 
     def slim(self, run: Run, model: Model) -> Model:

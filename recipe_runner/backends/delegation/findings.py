@@ -11,9 +11,16 @@ from recipe_runner.figures import Evidence
 from recipe_runner.job import Job
 
 
-def report(job: Job, plan: Plan, costs: Costs, evidence: Evidence, source: str) -> None:
+def report(
+    job: Job,
+    plan: Plan,
+    costs: Costs,
+    evidence: Evidence,
+    source: str,
+    partitions: int | None = None,
+) -> None:
     """`source` says where the placement comes from, as in "the compiler's layer table"."""
-    nodes, partitions = plan.flow.nodes, plan.partitions
+    nodes, partitions = plan.flow.nodes, partitions or len(plan.partitions)
     macs = sum(node.macs for node in nodes)
     device = costs.accelerator.name
     job.record(
@@ -22,7 +29,7 @@ def report(job: Job, plan: Plan, costs: Costs, evidence: Evidence, source: str) 
         evidence,
         f"The share of {'MACs' if macs else 'nodes'} on {device}, by {source}.",
     )
-    job.record("partitions", len(partitions), evidence, f"On {device} and on the CPU, by {source}.")
+    job.record("partitions", partitions, evidence, f"On {device} and on the CPU, by {source}.")
     job.details.graph = placements(plan, device)
     job.details.facts["partitions"] = summaries(plan, device, costs)
     if plan.on_cpu:
@@ -47,17 +54,19 @@ def delegated_share(plan: Plan) -> float:
 
 def estimate_speed(job: Job, plan: Plan, costs: Costs, batch: int, basis: str) -> None:
     """Limits admit these figures only with `evidence: estimated`."""
-    seconds = sum(costs.seconds(plan.flow, partition) for partition in plan.partitions)
-    if not seconds:
-        return
     rates = costs.accelerator.macs_per_second.items()
     assumed = ", ".join(f"{rate / 1e9:g} GMAC/s in {precision}" for precision, rate in rates)
     method = (
         f"Not measured: MACs, memory traffic and transfers of the graph over the rates assumed for "
         f"{basis} ({assumed}), without pre- and post-processing."
     )
-    job.record("latency", seconds * batch, "estimated", method)
-    job.record("throughput", 1 / seconds, "estimated", method)
+    for name, value in speed(plan, costs, batch).items():
+        job.record(name, value, "estimated", method)
+
+
+def speed(plan: Plan, costs: Costs, batch: int) -> dict[str, float]:
+    seconds = sum(costs.seconds(plan.flow, partition) for partition in plan.partitions)
+    return {"latency": seconds * batch, "throughput": 1 / seconds} if seconds else {}
 
 
 def placements(plan: Plan, device: str) -> list[Placement]:

@@ -5,12 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from recipe_runner.backends.delegation.costs import Costs
+from pydantic import JsonValue
+
 from recipe_runner.backends.linux import board_placement
-from recipe_runner.backends.linux.settings import Board, Packing
+from recipe_runner.backends.linux.settings import Board, Forecast, Packing
 from recipe_runner.devices.linux import steps as device
 from recipe_runner.devices.linux.manifest import Manifest, Options
 from recipe_runner.errors import InputError
+from recipe_runner.quantization.repair.goal import CostModel
 from recipe_runner.recipe.schema import Recipe
 from recipe_runner.recipe.sections.accelerator import AcceleratorBuild, TargetOptions
 from recipe_runner.recipe.target import Target
@@ -71,8 +73,26 @@ def packing(run: Run, model: Model, board: Board, options: Options, basis: str) 
         preprocess=[step.model_dump(mode="json") for step in recipe.preprocess],
         task=recipe.task.model_dump(mode="json", exclude={"score"}) if recipe.task else None,
     )
-    costs = Costs(cpu=board.cpu, accelerator=board.accelerator)
-    return Packing(manifest=manifest, delegate=recipe.delegate, costs=costs, basis=basis)
+    return Packing(manifest=manifest, delegate=recipe.delegate, costs=board.costs, basis=basis)
+
+
+def cost_model(
+    recipe: Recipe, board: Board, entry: str, batch: int = 1, **settings: JsonValue
+) -> CostModel:
+    """An estimate of speed is too rough to bind a repair, unless the gate will go by it too."""
+    estimated = [
+        name
+        for name, limit in recipe.accept.items()
+        if name in ("latency", "throughput")
+        and limit.evidence == "estimated"
+        and not recipe.benchmark.device
+    ]
+    forecast = Forecast(delegate=recipe.delegate, costs=board.costs, batch=batch)
+    return CostModel(
+        entry=entry,
+        settings={"forecast": forecast.model_dump(mode="json"), **settings},
+        figures=["delegated", "partitions", *estimated],
+    )
 
 
 class LinuxBackend(ABC):

@@ -15,6 +15,18 @@ class Board(Costs):
     identity: Identity = Field(default_factory=Identity)
     cores: Cores = Field(default_factory=Cores)
 
+    @property
+    def costs(self) -> Costs:
+        return Costs(cpu=self.cpu, accelerator=self.accelerator)
+
+
+class Forecast(BaseModel):
+    """What it takes to place a graph and estimate its speed before the build."""
+
+    delegate: Delegate
+    costs: Costs
+    batch: int
+
 
 class Packing(BaseModel):
     manifest: Manifest

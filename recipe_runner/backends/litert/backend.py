@@ -29,7 +29,10 @@ class LiteRtBackend(base.LinuxBackend):
             )
 
     def quantize(self, run: Run, model: Model, calibration: Samples | None) -> Model:
-        return quantization.quantize_tflite(run, model, calibration)
+        board = run.target.hardware_as(Board)
+        external = run.recipe.build.external_delegate is not None
+        costs = base.cost_model(run.recipe, board, f"{_WORKER}:predicted_costs", external=external)
+        return quantization.quantize_tflite(run, model, calibration, costs=costs)
 
     def slim(self, run: Run, model: Model) -> Model:
         return slim(run, model)

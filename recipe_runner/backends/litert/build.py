@@ -4,8 +4,11 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from pydantic import JsonValue
+
 from recipe_runner.backends.delegation import findings, planner
-from recipe_runner.backends.linux import chain, payload
+from recipe_runner.backends.delegation.nodes import Flow
+from recipe_runner.backends.linux import chain, payload, prediction
 from recipe_runner.backends.litert.partitions import NamedGraph, refused_by_xnnpack
 from recipe_runner.backends.litert.settings import BuildSettings
 from recipe_runner.backends.litert.versions import needed_release
@@ -14,6 +17,7 @@ from recipe_runner.figures import Evidence
 from recipe_runner.graphs.tflite import flatbuffer
 from recipe_runner.graphs.tflite.runner import LiteRT, is_stateful
 from recipe_runner.job import Job
+from recipe_runner.quantization.network import Quantized
 
 MODEL_FILE = "model.tflite"
 
@@ -25,8 +29,7 @@ def build(job: Job) -> None:
     manifest.requires = {"tflite-runtime": needed_release(graph, settings.runtime)}
     manifest.stateful = is_stateful(graph)
     external = manifest.options.delegate_library is not None
-    refused = () if external else refused_by_xnnpack(graph)
-    flow = named.flow(refused, "XNNPACK does not take it")
+    flow = _flow(named, external)
     plan = planner.plan(flow, packing.delegate, packing.costs)
     device = packing.costs.accelerator.name
     shutil.copyfile(job.inputs["model"], folder / MODEL_FILE)
@@ -42,6 +45,16 @@ def build(job: Job) -> None:
     payload.finish(job, packing, plan)
     payload.record_int8_share(job, plan)
     findings.report(job, plan, packing.costs, *_source(settings, external))
+
+
+def predicted_costs(model: Quantized, forecast: JsonValue, external: bool) -> dict[str, float]:
+    named = NamedGraph(flatbuffer.loads(model.content))
+    return prediction.figures_of(_flow(named, external), forecast)
+
+
+def _flow(named: NamedGraph, external: bool) -> Flow:
+    refused = () if external else refused_by_xnnpack(named.graph)
+    return named.flow(refused, "XNNPACK does not take it")
 
 
 def _source(settings: BuildSettings, external: bool) -> tuple[Evidence, str]:

@@ -61,7 +61,9 @@ class RknnBackend(base.LinuxBackend):
     def quantize(self, run: Run, model: Model, calibration: Samples | None) -> Model:
         """Slimming comes first here: ranges belong to the graph that the compiler gets."""
         slimmed = slim(run, model, repairs=f"{_PACKAGE}.repairs:REPAIRS")
-        planned = quantization.quantize_rknn(run, slimmed, calibration)
+        board, entry = run.target.hardware_as(RknnBoard), f"{_PACKAGE}.prediction:predicted_costs"
+        costs = base.cost_model(run.recipe, board, entry, run.recipe.build.batch.max)
+        planned = quantization.quantize_rknn(run, slimmed, calibration, costs)
         if planned.precision == "fp16" and run.recipe.quantize.keep_float:
             run.warn("The NPU has nothing wider than fp16, so quantize.keep_float has no effect.")
         return base.AcceleratorModel.of(planned, slimmed, calibration)

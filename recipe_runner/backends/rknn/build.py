@@ -72,7 +72,8 @@ def _pack(job: Job, packing: Packing, built: toolkit.Compiled, wanted: planner.P
 
 def _report(job: Job, packing: Packing, built: toolkit.Compiled, plan: planner.Plan) -> None:
     source, table = f"the compiler's layer table for {MODEL_FILE}", built.table
-    findings.report(job, plan, packing.costs, "static", source)
+    partitions = placement.partition_count(plan, built.trace)
+    findings.report(job, plan, packing.costs, "static", source, partitions)
     job.record("int8_share", built.trace.int8_share, "static", f"Of MACs, by {source}.")
     job.details.ram = {"activations": table.working_bytes, "weights": table.weight_bytes}
     job.record("arena", table.working_bytes, "static", f"The internal memory in {source}.")

@@ -69,8 +69,13 @@ def departures(wanted: Plan, compiled: Plan, trace: Trace) -> Iterator[str]:
         kinds = ", ".join(sorted({layer.op for layer in added}))
         yield (
             f"The compiler adds {len(added)} layers of its own on the CPU ({kinds}), which "
-            "`delegated` and `partitions` do not count; layers.json lists them."
+            "count in `partitions`; layers.json lists them."
         )
+
+
+def partition_count(compiled: Plan, trace: Trace) -> int:
+    """A layer of the compiler's own on the CPU is in no plan, but splits the NPU's work too."""
+    return max(len(compiled.partitions), trace.stretches if trace.added_on_cpu else 0)
 
 
 def _on_npu(name: str, trace: Trace) -> bool:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 import onnx
 from pydantic import BaseModel
@@ -66,6 +67,12 @@ class Trace:
         traced = {layer.name for node in self.index.nodes for layer in self.layers_of(node.name)}
         slow = (layer for layer in self.layers if layer.device != "npu")
         return [layer for layer in slow if not (layer.name in traced or self.is_edge_copy(layer))]
+
+    @property
+    def stretches(self) -> int:
+        """Runs of layers on one device, in the order in which librknnrt executes them."""
+        devices = (layer.device for layer in self.layers if not self.is_edge_copy(layer))
+        return len(list(groupby(devices)))
 
     @cached_property
     def _edge_reshapes(self) -> set[str]:

@@ -33,7 +33,10 @@ class TensorRtBackend(base.LinuxBackend):
     def quantize(self, run: Run, model: Model, calibration: Samples | None) -> Model:
         """Slimming comes first here: Q/DQ nodes and casts would stand in the way of its passes."""
         slimmed = slim(run, model)
-        quantized = quantization.quantize_onnx(run, slimmed, calibration)
+        jetson, batch = jetson_of(run.recipe, run.target), run.recipe.build.batch.bounds[1]
+        entry = f"{_WORKER}:predicted_costs"
+        costs = base.cost_model(run.recipe, jetson.board, entry, batch, version=jetson.tensorrt)
+        quantized = quantization.quantize_onnx(run, slimmed, calibration, costs)
         return base.AcceleratorModel.of(quantized, slimmed, calibration)
 
     def slim(self, run: Run, model: Model) -> Model:

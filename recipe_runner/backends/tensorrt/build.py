@@ -5,20 +5,23 @@ from functools import partial
 from pathlib import Path
 
 import onnx
+from pydantic import JsonValue
 
 from recipe_runner.arrays import Row
 from recipe_runner.backends.delegation import findings, planner
 from recipe_runner.backends.delegation.from_onnx import flow_of
-from recipe_runner.backends.linux import chain, payload
+from recipe_runner.backends.delegation.nodes import Flow
+from recipe_runner.backends.linux import chain, payload, prediction
 from recipe_runner.backends.tensorrt import rules, suppression
 from recipe_runner.backends.tensorrt.batching import free_batch
-from recipe_runner.backends.tensorrt.settings import BuildSettings
+from recipe_runner.backends.tensorrt.settings import BuildSettings, TensorRt
 from recipe_runner.devices.linux.manifest import Manifest, Part
 from recipe_runner.errors import InputError
 from recipe_runner.graphs.onnx.edit import extract
 from recipe_runner.graphs.onnx.index import GraphIndex, name_nodes
 from recipe_runner.graphs.onnx.runner import OnnxRunner
 from recipe_runner.job import Job
+from recipe_runner.quantization.network import Quantized
 
 MODEL_FILE = "model.onnx"
 
@@ -30,9 +33,7 @@ def build(job: Job) -> None:
     name_nodes(model)
     index = GraphIndex(model)
     rules.check_graph(model, index, version)
-    lacks = partial(rules.unsupported, index=index, version=version)
-    flow = flow_of(index, lacks, partial(_precision, index=index))
-    plan = planner.plan(flow, packing.delegate, packing.costs)
+    plan = planner.plan(_flow(index, version), packing.delegate, packing.costs)
     _check_one_engine(settings, plan)
     if manifest.batch[2] > 1:
         free_batch(model)
@@ -45,6 +46,19 @@ def build(job: Job) -> None:
     payload.finish(job, packing, plan)
     payload.record_int8_share(job, plan)
     findings.report(job, plan, packing.costs, "estimated", f"TensorRT {version}'s operator table")
+
+
+def predicted_costs(
+    quantized: Quantized, forecast: JsonValue, version: TensorRt
+) -> dict[str, float]:
+    model = onnx.load_from_string(quantized.content)
+    name_nodes(model)
+    return prediction.figures_of(_flow(GraphIndex(model), version), forecast)
+
+
+def _flow(index: GraphIndex, version: TensorRt) -> Flow:
+    lacks = partial(rules.unsupported, index=index, version=version)
+    return flow_of(index, lacks, partial(_precision, index=index))
 
 
 def _precision(node: onnx.NodeProto, index: GraphIndex) -> str:

@@ -1,7 +1,8 @@
-"""Whether a candidate stays within the recipe's limits on size, speed and share of int8."""
+"""Whether a candidate stays within the recipe's limits on size, speed, placement and int8."""
 
 from pkgutil import resolve_name
 
+from recipe_runner.errors import InputError
 from recipe_runner.quantization.network import Network, Scheme, integer_share
 from recipe_runner.quantization.repair.goal import Goal
 
@@ -13,34 +14,32 @@ class Allowance:
     """A limit that even the all-integer model misses is held to that model's figure."""
 
     def __init__(self, goal: Goal, network: Network, scheme: Scheme) -> None:
-        self._goal = goal
+        self._goal, self._costs = goal, goal.costs
         wanted = _LEAST_SHARE if goal.int8_share is None else goal.int8_share
         self.least_share = min(wanted, integer_share(network.layers, scheme.integer))
-        figures = self._figures(network, scheme) or {}
-        self._ceilings = {
-            name: max(limit, figures[name])
-            for name, limit in goal.ceilings.items()
-            if name in figures
-        }
+        try:
+            first = self._figures(network, scheme)
+        except InputError:
+            self._costs = None  # slimming may yet make it fit; if not, the build says why
+            first = self._figures(network, scheme)
+        self._ceilings = {n: max(x, first[n]) for n, x in goal.ceilings.items() if n in first}
+        self._floors = {n: min(x, first[n]) for n, x in goal.floors.items() if n in first}
 
     def admits(self, network: Network, scheme: Scheme) -> bool:
         if integer_share(network.layers, scheme.integer) < self.least_share:
             return False
-        figures = self._figures(network, scheme)
-        return figures is not None and all(figures[n] <= x for n, x in self._ceilings.items())
+        try:
+            figures = self._figures(network, scheme)
+        except InputError:
+            return False
+        under = all(figures[name] <= most for name, most in self._ceilings.items())
+        return under and all(figures[name] >= least for name, least in self._floors.items())
 
-    def _figures(self, network: Network, scheme: Scheme) -> dict[str, float] | None:
-        """Predictions; None where the back end could not build it."""
-        costs = self._goal.costs
-        if not self._goal.ceilings:
+    def _figures(self, network: Network, scheme: Scheme) -> dict[str, float]:
+        if not (self._goal.ceilings or self._costs):
             return {}
         quantized = network.quantize(scheme)
-        size = {} if quantized.plan else {"model_size": float(len(quantized.content))}
-        if costs is None:
-            return size
-        from recipe_runner.graphs.tflite import flatbuffer
-
-        predicted: dict[str, float] | None = resolve_name(costs.entry)(
-            flatbuffer.loads(quantized.content)
-        )
-        return predicted and {**predicted, **size, "latency": predicted["cycles"] / costs.clock}
+        figures = {} if quantized.plan else {"model_size": float(len(quantized.content))}
+        if self._costs:
+            figures |= resolve_name(self._costs.entry)(quantized, **self._costs.settings)
+        return figures

@@ -1,21 +1,21 @@
 """What a repair must reach and what it may spend, read from the recipe in the controller."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
 from recipe_runner.quantization.settings import Choices, Request
 from recipe_runner.recipe.schema import Recipe
 from recipe_runner.recipe.sections.task import Task
 
-_CEILINGS = ("model_size", "flash", "ram", "arena", "cycles", "latency")
-
 
 class CostModel(BaseModel):
-    """How a back end predicts what a TFLite graph will cost."""
+    """How a back end predicts what a quantized model will cost."""
 
     entry: str
-    """As "package.module:name": a function from a Graph to its flash, ram, arena and cycles by
-    those names, or to None if it cannot be built."""
-    clock: float
+    """As "package.module:name": a function from a Quantized and the settings to figures by name.
+    It raises InputError for a model that cannot be built."""
+    settings: dict[str, JsonValue] = {}
+    figures: list[str]
+    """Those whose limits the prediction may speak for."""
 
 
 class Goal(BaseModel):
@@ -28,6 +28,7 @@ class Goal(BaseModel):
     similarity: float | None = None
     int8_share: float | None = None
     ceilings: dict[str, float] = {}
+    floors: dict[str, float] = {}
     costs: CostModel | None = None
     float_layers: bool = True
     """Whether the target may run a layer in float."""
@@ -46,6 +47,7 @@ class Found(BaseModel):
 def goal_of(recipe: Recipe, costs: CostModel | None, *, float_layers: bool) -> Goal:
     least = {name: limit.min for name, limit in recipe.accept.items() if limit.min is not None}
     most = {name: limit.max for name, limit in recipe.accept.items() if limit.max is not None}
+    predicted = [name for name in costs.figures if name in least | most] if costs else []
     return Goal(
         task=recipe.task,
         drop=most.get("accuracy_drop"),
@@ -53,8 +55,9 @@ def goal_of(recipe: Recipe, costs: CostModel | None, *, float_layers: bool) -> G
         agreement=least.get("agreement"),
         similarity=least.get("similarity"),
         int8_share=least.get("int8_share"),
-        ceilings={name: most[name] for name in _CEILINGS if name in most},
-        costs=costs,
+        ceilings={name: most[name] for name in ("model_size", *predicted) if name in most},
+        floors={name: least[name] for name in predicted if name in least},
+        costs=costs if predicted else None,
         float_layers=float_layers,
         seconds=recipe.quantize.time_budget,
     )
