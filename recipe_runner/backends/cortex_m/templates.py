@@ -1,4 +1,4 @@
-"""The templates of targets/cortex-m that surround the compiled model."""
+"""The templates of targets/cortex-m."""
 
 from functools import cache
 

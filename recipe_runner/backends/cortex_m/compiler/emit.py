@@ -1,13 +1,12 @@
 """Write the source folder of a planned program."""
 
 from collections.abc import Sequence
-from functools import cache
 
-import jinja2
 import numpy as np
 
-from recipe_runner.backends.cortex_m.compiler import c_text, library
+from recipe_runner.backends.cortex_m.compiler import library
 from recipe_runner.backends.cortex_m.compiler.symbols import Function, Symbols
+from recipe_runner.backends.cortex_m.templates import render
 from recipe_runner.graphs.tflite.graph import Graph, Tensor
 
 
@@ -38,7 +37,7 @@ def source_files(
     if symbols.routines:
         templates["_routines.S"] = "routines.S"
     files = {
-        prefix + suffix: _environment().get_template(f"{template}.j2").render(values)
+        prefix + suffix: render(f"kernels/templates/{template}", **values)
         for suffix, template in templates.items()
     }
     files |= library.copies(prefix, headers)
@@ -53,22 +52,3 @@ def _starts_nonzero(variable: Tensor) -> bool:
 
 def _reset(variable: Tensor, symbols: Symbols) -> str:
     return f"memset({symbols.address(variable, '')}, {variable.zero_point}, {variable.nbytes});"
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(library.ROOT / "kernels" / "templates"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(
-        comment=c_text.comment,
-        c_string=c_text.string,
-        c_type=c_text.c_type,
-        literal=c_text.literal,
-        elements=c_text.elements,
-    )
-    return environment
