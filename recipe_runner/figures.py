@@ -40,6 +40,8 @@ UNITS: dict[str, Unit] = {
     "partitions": "count",
     "int8_share": "ratio",
 }
+COMPARISONS = ("source_accuracy", "accuracy_drop", "agreement", "similarity")
+"""The figures that need the source model's outputs."""
 RECALL_PREFIX = "recall."
 
 

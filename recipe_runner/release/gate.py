@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import isclose
 
-from recipe_runner.figures import Figure, depends_on_evaluation
+from recipe_runner.figures import COMPARISONS, Figure, depends_on_evaluation
 from recipe_runner.recipe.sections.accept import Change, Limit
 from recipe_runner.recipe.units import show
 from recipe_runner.report.model import Gate, Status
@@ -53,7 +53,7 @@ def judge(name: str, limit: Limit, now: Measured, baseline: Measured | None = No
     )
     figure = now.figures.get(name)
     if figure is None:
-        gate.reason = _why_absent(name)
+        gate.reason = _why_absent(name, now)
         return gate
     gate.value = figure.value
     if not suffices(figure.evidence, limit.evidence):
@@ -119,7 +119,9 @@ def _amount(change: Change, before: float) -> float:
     return change.amount * abs(before) if change.relative else change.amount
 
 
-def _why_absent(name: str) -> str:
+def _why_absent(name: str, now: Measured) -> str:
+    if name in COMPARISONS and "accuracy" in now.figures and "similarity" not in now.figures:
+        return "no host runtime can run the source model to compare with: limit `accuracy` instead"
     if depends_on_evaluation(name):
         return (
             "no such figure came out: it needs a labelled `evaluation` set and a task that has it"

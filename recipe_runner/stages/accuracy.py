@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from recipe_runner.data import steps as data
 from recipe_runner.details import Details, Milestone
+from recipe_runner.figures import COMPARISONS
 from recipe_runner.models import steps as models
 from recipe_runner.quantization import steps as quantization
 from recipe_runner.run import Model, Outputs, Run, Samples
 from recipe_runner.step import Stage
 
 SEEDED_SAMPLES = 32
-COMPARISONS = ("source_accuracy", "accuracy_drop", "agreement", "similarity")
 
 
 class AccuracyCheck:

@@ -39,6 +39,12 @@ def test_a_missing_figure_is_unproven():
     assert gate("power", {"max": "15 W"}, Measured({})).status == "unproven"
 
 
+def test_a_drop_without_a_source_model_points_at_accuracy():
+    judged = gate("accuracy_drop", {"max": "1%"}, measured("accuracy", 0.9))
+    assert judged.status == "unproven"
+    assert "limit `accuracy` instead" in judged.reason
+
+
 def test_a_value_on_the_bound_passes():
     assert gate("accuracy_drop", {"max": "1%"}, measured("accuracy_drop", 0.87 - 0.86)).margin == 0
     assert gate("flash", {"max": "1 MiB"}, measured("flash", 2**20 + 1)).status == "fail"
