@@ -22,7 +22,7 @@ def data(*parts):
     folder = Path(os.environ.get("DATA") or ROOT.parent / "shared" / "data")
     if not folder.is_dir():
         missing("DATA names no folder of real models and data")
-    return folder.joinpath(*parts)
+    return folder.resolve().joinpath(*parts)
 
 
 def program(name):
