@@ -16,7 +16,8 @@ from recipe_runner.quantization.settings import Request, Result
 def quantize(job: Job) -> Result:
     request, samples = job.settings(Request), Arrays(job.inputs["calibration"])
     source = load_network(request, job.inputs["model"])
-    calibrated = Calibrator(source, samples, job.progress).calibrated(request.choices)
+    calibrator = Calibrator(source, samples, job.progress)
+    calibrated = calibrator.calibrated(request.choices)
     network, scheme = calibrated.network, calibrated.scheme(request.choices)
     named_layers(network.layers, request.choices.keep_float, job.warn)
     quantized = network.quantize(scheme)
@@ -25,7 +26,8 @@ def quantize(job: Job) -> Result:
         (job.out / settings.EXTRAS).mkdir()
         plan = quantized.plan.model_dump_json()
         (job.out / settings.EXTRAS / settings.VENDOR_PLAN).write_text(plan)
-    _keep_calibration(job, request, calibrated)
+    # Equalized, each channel fills the range, so most real inputs overshoot even a healthy set's.
+    _keep_calibration(job, request, calibrator.calibrated(request.choices.changed(equalize=False)))
     _report_coverage(job, request, network, scheme)
     diagnose(job, request, calibrated, samples)
     return Result(signature=quantized.signature)

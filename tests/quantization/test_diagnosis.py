@@ -3,7 +3,7 @@ import pytest
 import yaml
 
 from recipe_runner.quantization import clipping
-from recipe_runner.quantization.settings import Choices
+from recipe_runner.quantization.settings import CALIBRATED, SEEN_RANGES, Choices
 from recipe_runner.recipe.sections.quantize import Quantize
 from tests.support.quantizing import (
     UNEVEN,
@@ -80,3 +80,13 @@ def test_real_inputs_are_held_against_the_calibrated_ranges(tmp_path, family, ch
     assert bool(cause) == bool(made.job.findings.warnings)
     share = made.job.details.facts["calibration_clipping"]["share_of_input_values_clipped"]
     assert share == pytest.approx(0.75 if gain == 4 else 0, abs=0.03)
+
+
+@pytest.mark.parametrize(("family", "chain"), CHAINS[:2])
+def test_a_calibration_set_is_judged_by_its_ranges_before_equalizing(tmp_path, family, chain):
+    bench = Bench(tmp_path, chain(UNEVEN), family)
+
+    def ranges(**choices):
+        return (bench.quantize(**choices).folder / CALIBRATED / SEEN_RANGES).read_text()
+
+    assert ranges(equalize=True) == ranges()
