@@ -133,11 +133,11 @@ set -e
 mount -t tmpfs -o size=64m disk disk
 cp -r seed/. disk
 for spare in $SPARE_KIB; do
-    mount -o remount,size=$(( $(du -sk disk | cut -f 1) + spare ))k disk
+    mount --options-mode ignore -o remount,size=$(( $(du -sk disk | cut -f 1) + spare ))k disk
     "$@" && exit 100 || echo "exit code $?"
     find disk -name '*.tar.gz' | grep . && exit 101
 done
-mount -o remount,size=256m disk
+mount --options-mode ignore -o remount,size=256m disk
 "$@"
 cp -r disk/out out
 """

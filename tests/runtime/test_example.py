@@ -1,7 +1,6 @@
 """The example program of real payloads, on this machine and on an emulated Arm one."""
 
 import json
-import tarfile
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from recipe_runner.data.pipeline import Pipeline
 from recipe_runner.data.records import Feeding
 from recipe_runner.devices.linux.manifest import Manifest
 from recipe_runner.graphs.onnx.runner import OnnxRunner
+from recipe_runner.models.archives import untar
 from tests.support import needs
 from tests.support.cpp_runtime import (
     Workshop,
@@ -69,8 +69,7 @@ def kws(tmp_path_factory, shared_cache):
     }
     (product.folder / "kws.yaml").write_text(yaml.safe_dump(recipe))
     assert product("deploy", "kws.yaml").code == 0
-    with tarfile.open(product.bundles()[0]) as bundle:
-        bundle.extractall(product.folder / "bundle", filter="data")
+    untar(product.bundles()[0], product.folder / "bundle")
     payload = next((product.folder / "bundle").rglob("cpp")).parent
     for label in labels:
         pcm, _ = soundfile.read(min((clips / label).glob("*.flac")), dtype="int16")

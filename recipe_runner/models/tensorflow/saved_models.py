@@ -5,7 +5,6 @@ frozen in a session, unless it has state or an LSTM, which freezing would lose.
 """
 
 import shutil
-import tarfile
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +15,7 @@ from typing import Any
 from unittest.mock import patch
 
 from recipe_runner.errors import InputError, did_you_mean
+from recipe_runner.models.archives import untar
 from recipe_runner.models.settings import SourceSettings
 from recipe_runner.models.shapes import OpenShape, fix_shapes, pick_outputs
 from recipe_runner.models.tensorflow.function import Function, input_spec
@@ -57,8 +57,7 @@ def _unpacked(path: Path) -> Iterator[Path]:
         if zipfile.is_zipfile(path):
             shutil.unpack_archive(path, scratch, "zip")
         else:
-            with tarfile.open(path) as archive:
-                archive.extractall(scratch, filter="data")
+            untar(path, Path(scratch))
         yield min(Path(scratch).rglob("saved_model.pb*")).parent
 
 
