@@ -102,13 +102,47 @@ def whisper(folder):
     export(encoder, lambda model, x: model(x)[0], folder / "encoder.onnx", mel, ["states"])
 
 
+def unpadded_logits(model, audio):
+    """What the model gives for a clip without its trailing zeros, and blanks after that.
+
+    Shapes are static on a board, and the model was trained on no padding.
+    """
+    core = model.wav2vec2
+    length = ((audio != 0) * torch.arange(1.0, audio.shape[1] + 1)).amax()
+    states = audio[:, None]
+    for layer in core.feature_extractor.conv_layers:
+        states = layer.conv(states)
+        length = ((length - layer.conv.kernel_size[0]) / layer.conv.stride[0]).floor() + 1
+        heard = (torch.arange(states.shape[2]) < length).float()
+        if norm := getattr(layer, "layer_norm", None):  # over time, for each channel
+            shares = heard / length.clamp(min=1)
+            states = states - (states * shares).sum(2, keepdim=True)
+            variance = (states * states * shares).sum(2, keepdim=True)
+            states = (
+                states * (variance + norm.eps).rsqrt() * norm.weight[:, None] + norm.bias[:, None]
+            )
+        states = layer.activation(states)
+    states = core.feature_projection(states.transpose(1, 2))[0] * heard[:, None]
+    states = core.encoder.layer_norm(states + core.encoder.pos_conv_embed(states))
+    for layer in core.encoder.layers:
+        own = layer.attention
+        keys, values = (
+            heads(own, own.k_proj, states).transpose(2, 3),
+            heads(own, own.v_proj, states),
+        )
+        states = layer.layer_norm(states + attend(own, states, keys, values, (heard - 1) * 1e4))
+        states = layer.final_layer_norm(states + layer.feed_forward(states))
+    blank = torch.eye(model.config.vocab_size)[model.config.pad_token_id]
+    return model.lm_head(states) * heard[:, None] + blank * (1 - heard[:, None])
+
+
 def wav2vec2(folder):
     name, revision = WAV2VEC2
     model = Wav2Vec2ForCTC.from_pretrained(name, revision=revision, attn_implementation="eager")
     vocabulary = AutoTokenizer.from_pretrained(name, revision=revision).get_vocab()
     (folder / "vocab.json").write_text(json.dumps(vocabulary, sort_keys=True))
     audio = {"audio": torch.zeros(1, 12 * 16000)}
-    export(model, lambda model, x: model(x).logits, folder / "model.onnx", audio, ["logits"])
+    export(model, unpadded_logits, folder / "model.onnx", audio, ["logits"])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# wav2vec2-base in float, for clips of up to 12 s. It does not survive `quantize: dynamic-range`.
+# wav2vec2-base in float, for clips of up to 12 s. In dynamic-range it needs `keep_float: [CONV_2D]`.
 # `nox -s bench -- speech wav2vec2` exports the model and runs this recipe.
 name: wav2vec2
 model: ${MODELS}/wav2vec2/model.onnx
