@@ -37,7 +37,12 @@ def test_the_commands_run(page, product):
         needs.program("cosign")
     if "nox " in script:
         script = f'nox() {{ command nox -f "{ROOT}/noxfile.py" "$@"; }}\n{script}'
-    assert run(["bash", "-euo", "pipefail", "-c", script], product.folder, **variables).code == 0
+    assert (
+        run(
+            [needs.program("bash"), "-euo", "pipefail", "-c", script], product.folder, **variables
+        ).code
+        == 0
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -34,7 +34,9 @@ def test_the_action_annotates_the_line_of_a_missed_limit(product):
         own = {
             k: inputs[v.split()[1].removeprefix("inputs.")] for k, v in step.get("env", {}).items()
         }
-        return run(["bash", "-eo", "pipefail", "-c", step["run"]], folder, **runner, **own)
+        return run(
+            [needs.program("bash"), "-eo", "pipefail", "-c", step["run"]], folder, **runner, **own
+        )
 
     install, deploy = action["runs"]["steps"]
     assert perform(install).code == 0

@@ -9,7 +9,7 @@ from recipe_runner.backends.cortex_m.compiler.program import compile_graph
 from recipe_runner.backends.cortex_m.operators.registry import LOWERINGS, lower_plain
 from recipe_runner.graphs.tflite import flatbuffer
 from recipe_runner.graphs.tflite.graph import Quantization
-from tests.support import c_runners, needs
+from tests.support import c_runners
 from tests.support.operator_cases import CASES
 from tests.support.tflite_builder import ModelBuilder, random_samples
 
@@ -46,7 +46,6 @@ def test_portable_path(family, tmp_path):
 @pytest.mark.parametrize("family", CASES)
 @pytest.mark.parametrize(("compiler", "plan", "seed"), [("gcc", "speed", 2), ("zig", "small", 3)])
 def test_cortex_m7_path(family, compiler, plan, seed, tmp_path):
-    needs.program("arm-none-eabi-gcc")
     graph = model(family, seed)
     samples = random_samples(graph, 4)
     compare(graph, samples, c_runners.run_emulated, tmp_path / "src", plan, compiler=compiler)
@@ -58,7 +57,6 @@ def test_every_operator_has_a_case():
 
 
 def test_quantize_rounds_the_floats_next_to_each_half_step(tmp_path):
-    needs.program("arm-none-eabi-gcc")
     b, sample = ModelBuilder(), []
     for scale in (*b.rng.uniform(0.001, 3, 20), 2 / 255, 0.25, np.nextafter(np.float32(1), 0)):
         halves = (np.arange(-256, 256, dtype=np.float32) + 0.5) * np.float32(scale)

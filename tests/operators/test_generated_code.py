@@ -94,7 +94,6 @@ def test_a_gather_out_of_range_fails_the_invoke(tmp_path):
 
 
 def test_quantize_saturates_at_infinity(tmp_path):
-    needs.program("arm-none-eabi-gcc")
     b = ModelBuilder()
     scale = Quantization.per_tensor(0.01, -5)
     b.op("QUANTIZE", [b.input((4,), "float32")], dtype="int8", quantization=scale)
@@ -104,7 +103,6 @@ def test_quantize_saturates_at_infinity(tmp_path):
 
 
 def test_float_functions_are_within_four_units_in_the_last_place(tmp_path):
-    needs.program("arm-none-eabi-gcc")
     sizes = np.geomspace(1e-20, 85, 2000)
     x = np.concatenate([-sizes, np.linspace(-20, 20, 4001), sizes]).astype(np.float32)
     exact = {"EXP": np.exp, "TANH": np.tanh, "LOGISTIC": lambda v: 1 / (1 + np.exp(-v))}
@@ -130,7 +128,6 @@ def test_float_functions_are_within_four_units_in_the_last_place(tmp_path):
     ],
 )
 def test_real_models_with_their_state(name, tmp_path):
-    needs.program("arm-none-eabi-gcc")
     graph = flatbuffer.read(needs.data("zoo", f"{name}.tflite"))
     samples = random_samples(graph, 12)
     actual = run(graph, samples, tmp_path, c_runners.run_emulated)

@@ -51,7 +51,6 @@ def peak_hold():
 
 @pytest.mark.parametrize("run", [c_runners.run_native, c_runners.run_emulated])
 def test_the_manuals_example_keeps_state_for_each_node(run, tmp_path):
-    needs.program("arm-none-eabi-gcc")
     graph = peak_hold()
     samples = random_samples(graph, 5)
     outputs = run(write(graph, {"PeakHold": EXAMPLE}, tmp_path / "src"), "net", graph, samples)
@@ -74,7 +73,7 @@ def test_a_kernel_sees_its_node_and_can_fail_the_invoke(tmp_path):
 def test_two_models_with_one_kernel_link_together(tmp_path):
     for name in ("first", "second"):
         write(peak_hold(), {"PeakHold": EXAMPLE}, tmp_path, name)
-    command = ["cc", "-shared", "-fPIC", "-Wl,--no-undefined", *tmp_path.glob("*.c")]
+    command = [needs.program("cc"), "-shared", "-fPIC", "-Wl,--no-undefined", *tmp_path.glob("*.c")]
     subprocess.run(command, cwd=tmp_path, check=True)
 
 

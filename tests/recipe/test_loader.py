@@ -56,7 +56,7 @@ def refusal(path, *overrides):
         ('extends: "a\\0"', 4, "cannot read", "YAML"),
         ("sign:\n  key:", 5, "name is empty", "remove"),
         ("evaluation: ~no-such-user/x", 4, "does not exist", "spelling"),
-        ("evaluation: " + "x" * 300, 4, "too long", "Check the path"),
+        ("evaluation: " + "x" * 5000, 4, "too long", "Check the path"),
         ("evaluation: model.tflit", 4, "does not exist", "'model.tflite'"),
         ("evaluation: ${NO_SUCH_VARIABLE}/x", 4, "NO_SUCH_VARIABLE is not set", ":-"),
         ("evaluation: {path: ${DATA}/x}", 4, "not valid YAML", "needs quotes"),

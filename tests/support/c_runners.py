@@ -16,6 +16,7 @@ from tflite_micro.python.tflite_micro import runtime
 from unicorn import arm_const
 
 from recipe_runner.graphs.tflite import flatbuffer
+from tests.support import needs
 
 WARNINGS = ["-std=c99", "-Wall", "-Wextra", "-Werror"]
 ARM_COMPILERS = {
@@ -70,6 +71,7 @@ def _arena_bytes(source, name):
 
 
 def _compile(command, source):
+    needs.program(command[0])
     files = sorted(source.glob("*.[cS]"))
     libraries = [] if "ziglang" in command else ["-lm"]
     done = subprocess.run(
