@@ -3,7 +3,8 @@
 nox -s bench [-- peer [PART_OF_A_MODEL_NAME ...]]
 
 The models come from DATA; peer.tsv and tools/referee lie beside that folder. The exit code is 1 if
-any model is inexact or needs more cycles, flash or RAM than the peer.
+any model is inexact, needs more cycles, flash or RAM than the peer, or if its two builds differ
+by over a tenth in instructions or flash.
 """
 
 import argparse
@@ -137,6 +138,13 @@ def _cells(title: str, result: Result, peer: Cost) -> list[str]:
     ]
 
 
+def _holds(result: Result, peer: Cost) -> bool:
+    ours, shipped = result.ours, result.shipped
+    cheaper = all(own <= theirs for own, theirs in zip(ours[1:], peer[1:], strict=True))
+    ratios = (shipped.instructions / ours.instructions, shipped.flash / ours.flash)
+    return result.exact and cheaper and all(abs(ratio - 1) <= 0.1 for ratio in ratios)
+
+
 def _print_row(cells: Sequence[str]) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
@@ -160,8 +168,7 @@ def main() -> int:
                 result = measure(locate(model), graph, goal, zig)
                 title = MLPERF.get(model, Path(model).stem)
                 _print_row(_cells(title if goal == "speed" else f"{title}, `ram`", result, peer))
-                pairs = zip(result.ours[1:], peer[1:], strict=True)
-                passed &= result.exact and all(ours <= theirs for ours, theirs in pairs)
+                passed &= _holds(result, peer)
                 speed_ups += [] if model in MLPERF else [peer.cycles / result.ours.cycles]
     if speed_ups:
         mean = statistics.geometric_mean(speed_ups)

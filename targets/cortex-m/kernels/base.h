@@ -46,6 +46,18 @@ RR_INLINE int32_t rr_min(int32_t a, int32_t b) { return a < b ? a : b; }
 RR_INLINE int32_t rr_max(int32_t a, int32_t b) { return a > b ? a : b; }
 RR_INLINE int32_t rr_clamp(int32_t x, int32_t low, int32_t high)
 {
+#if RR_DSP && !defined(__clang__)
+    /* GCC misses SSAT where the bounds come from a layer's constant record. */
+    const int is_signed = __builtin_constant_p(low) && __builtin_constant_p(high) && low == ~high;
+    if (is_signed && high == INT8_MAX) {
+        __asm__("ssat %0, #8, %1" : "=r"(x) : "r"(x));
+        return x;
+    }
+    if (is_signed && high == INT16_MAX) {
+        __asm__("ssat %0, #16, %1" : "=r"(x) : "r"(x));
+        return x;
+    }
+#endif
     return rr_min(rr_max(x, low), high);
 }
 
