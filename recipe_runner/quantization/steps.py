@@ -137,7 +137,7 @@ def _calibrate(
         # The search only chooses. The model is then made as for a recipe with that choice pinned.
         tuning = data.start_tuning(run, model.signature)() if run.recipe.tuning else calibration
         keep_evaluation_apart(run)
-        goal = goal_of(run.recipe, to.costs, float_layers=to.float_layers)
+        goal = goal_of(run.recipe, to.family, to.costs, float_layers=to.float_layers)
         search = Step(
             "quantize",
             "search for a repair",

@@ -4,6 +4,8 @@ import pytest
 
 from recipe_runner.errors import InputError
 from recipe_runner.graphs.tflite import flatbuffer
+from recipe_runner.graphs.tflite.counting import total_macs
+from recipe_runner.graphs.tflite.steps import SlimSettings
 from recipe_runner.quantization.repair import subset
 from recipe_runner.quantization.repair.goal import CostModel
 from recipe_runner.quantization.settings import Choices
@@ -24,6 +26,10 @@ CLOSE = 0.998
 def slow_floats(model):
     floats = sum(node.output.dtype.kind == "f" for node in flatbuffer.loads(model.content).nodes)
     return {"latency": 1 + floats, "throughput": 1 / (1 + floats)}
+
+
+def work(model):
+    return {"cycles": total_macs(flatbuffer.loads(model.content)) + slow_floats(model)["latency"]}
 
 
 def unbuildable(_model):
@@ -88,11 +94,23 @@ def test_other_limits_come_first_and_the_best_is_shown(tmp_path, limit):
     assert "No repair within the recipe's limits" in made.causes
 
 
-def test_a_model_that_builds_only_once_slimmed_is_still_repaired(tmp_path):
+def test_a_model_whose_costs_cannot_be_predicted_is_still_repaired(tmp_path):
     costs = CostModel(entry=f"{__name__}:unbuildable", figures=["flash"])
     bench = Bench(tmp_path, tflite_chain(UNEVEN))
     choices, _ = bench.search(similarity=CLOSE, ceilings={"flash": 1000}, costs=costs)
     assert choices.equalize
+
+
+@pytest.mark.parametrize(("slimming", "suffices"), [(SlimSettings(), True), (None, False)])
+def test_limits_apply_to_the_slimmed_graph(tmp_path, slimming, suffices):
+    graph = beyond_equalizing()
+    wide = graph.nodes[2]
+    wide.input(1).data[4:], wide.input(2).data[4:] = 0, 0
+    costs = CostModel(entry=f"{__name__}:work", figures=["cycles"])
+    _, made = Bench(tmp_path, graph).search(
+        similarity=CLOSE, ceilings={"cycles": total_macs(graph)}, costs=costs, slimming=slimming
+    )
+    assert made.job.details.repair.sufficient == suffices
 
 
 def test_a_limit_on_size_keeps_a_large_layer_in_int8(tmp_path):

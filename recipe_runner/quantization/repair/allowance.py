@@ -3,7 +3,8 @@
 from pkgutil import resolve_name
 
 from recipe_runner.errors import InputError
-from recipe_runner.quantization.network import Network, Scheme, integer_share
+from recipe_runner.graphs.tflite.steps import SlimSettings
+from recipe_runner.quantization.network import Network, Quantized, Scheme, integer_share
 from recipe_runner.quantization.repair.goal import Goal
 
 # With less than this in int8, a model is not what the recipe asked for.
@@ -20,7 +21,7 @@ class Allowance:
         try:
             first = self._figures(network, scheme)
         except InputError:
-            self._costs = None  # slimming may yet make it fit; if not, the build says why
+            self._costs = None  # nothing to go by; if it truly cannot be built, the build says why
             first = self._figures(network, scheme)
         self._ceilings = {n: max(x, first[n]) for n, x in goal.ceilings.items() if n in first}
         self._floors = {n: min(x, first[n]) for n, x in goal.floors.items() if n in first}
@@ -39,7 +40,17 @@ class Allowance:
         if not (self._goal.ceilings or self._costs):
             return {}
         quantized = network.quantize(scheme)
+        if self._goal.slimming:
+            quantized = _slimmed(quantized, self._goal.slimming)
         figures = {} if quantized.plan else {"model_size": float(len(quantized.content))}
         if self._costs:
             figures |= resolve_name(self._costs.entry)(quantized, **self._costs.settings)
         return figures
+
+
+def _slimmed(model: Quantized, settings: SlimSettings) -> Quantized:
+    from recipe_runner.graphs.tflite import flatbuffer, slimming  # slow, and not for ONNX
+
+    slimmer = slimming.Slimmer(flatbuffer.loads(model.content), micro=False)
+    slimmer.run(settings.skip)
+    return model._replace(content=flatbuffer.dumps(slimmer.graph))

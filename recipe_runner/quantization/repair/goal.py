@@ -2,7 +2,8 @@
 
 from pydantic import BaseModel, JsonValue
 
-from recipe_runner.quantization.settings import Choices, Request
+from recipe_runner.graphs.tflite.steps import SlimSettings
+from recipe_runner.quantization.settings import Choices, Family, Request
 from recipe_runner.recipe.schema import Recipe
 from recipe_runner.recipe.sections.task import Task
 
@@ -30,6 +31,8 @@ class Goal(BaseModel):
     ceilings: dict[str, float] = {}
     floors: dict[str, float] = {}
     costs: CostModel | None = None
+    slimming: SlimSettings | None = None
+    """What a TFLite graph goes through before its limits apply. ONNX is slimmed already."""
     float_layers: bool = True
     """Whether the target may run a layer in float."""
     seconds: float = 180
@@ -44,7 +47,7 @@ class Found(BaseModel):
     choices: Choices
 
 
-def goal_of(recipe: Recipe, costs: CostModel | None, *, float_layers: bool) -> Goal:
+def goal_of(recipe: Recipe, family: Family, costs: CostModel | None, *, float_layers: bool) -> Goal:
     least = {name: limit.min for name, limit in recipe.accept.items() if limit.min is not None}
     most = {name: limit.max for name, limit in recipe.accept.items() if limit.max is not None}
     predicted = [name for name in costs.figures if name in least | most] if costs else []
@@ -58,6 +61,7 @@ def goal_of(recipe: Recipe, costs: CostModel | None, *, float_layers: bool) -> G
         ceilings={name: most[name] for name in ("model_size", *predicted) if name in most},
         floors={name: least[name] for name in predicted if name in least},
         costs=costs if predicted else None,
+        slimming=SlimSettings(skip=recipe.slim.skip) if family == "tflite" else None,
         float_layers=float_layers,
         seconds=recipe.quantize.time_budget,
     )
