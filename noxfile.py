@@ -1,5 +1,6 @@
 """One command for each job, with the set-up done. It needs only `pip install nox`."""
 
+import compileall
 import fcntl
 import hashlib
 import os
@@ -124,6 +125,8 @@ def _environment(session: nox.Session, name: str, make: Callable[[Path], None]) 
             session.log(f"Setting up the {name} environment. This happens once.")
             shutil.rmtree(prefix, ignore_errors=True)
             make(prefix)
+            # Under PYTHONDONTWRITEBYTECODE, as in many CI images, every run would compile anew.
+            compileall.compile_dir(ROOT / "recipe_runner", quiet=2)
             stamp.write_text(wanted)
     return prefix / "bin"
 

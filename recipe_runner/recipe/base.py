@@ -18,6 +18,7 @@ from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
 
 from recipe_runner.errors import did_you_mean
+from recipe_runner.recipe.docstrings import field_docstrings
 from recipe_runner.recipe.units import problem
 
 
@@ -35,7 +36,6 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
-        use_attribute_docstrings=True,
         coerce_numbers_to_str=True,
         allow_inf_nan=False,
         defer_build=True,
@@ -57,8 +57,11 @@ class Section(BaseModel):
         cls, core: CoreSchema, handler: GetJsonSchemaHandler
     ) -> JsonSchemaValue:
         schema = handler(core)
+        own = handler.resolve_ref_schema(schema)
         if cls.shorthand:
-            handler.resolve_ref_schema(schema)["x-shorthand"] = cls.shorthand
+            own["x-shorthand"] = cls.shorthand
+        for name, text in field_docstrings(cls).items():
+            own["properties"][cls.model_fields[name].alias or name]["description"] = text
         return schema
 
 
