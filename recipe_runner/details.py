@@ -5,7 +5,7 @@ from pydantic import BaseModel, JsonValue
 from recipe_runner.figures import Evidence
 
 
-class Layer(BaseModel):
+class Layer(BaseModel, defer_build=True):
     """One layer of the artifact, in the order of execution."""
 
     name: str
@@ -21,7 +21,7 @@ class Layer(BaseModel):
     """How it is computed, where that saves something."""
 
 
-class Saving(BaseModel):
+class Saving(BaseModel, defer_build=True):
     """What one slimming pass or fusion saved."""
 
     name: str
@@ -34,7 +34,7 @@ class Saving(BaseModel):
     """How its result was compared with the model before it."""
 
 
-class Placement(BaseModel):
+class Placement(BaseModel, defer_build=True):
     """One node of the shipped graph, and where it runs."""
 
     name: str
@@ -48,13 +48,13 @@ class Placement(BaseModel):
     """Why it stays on the CPU, on a target that has an accelerator."""
 
 
-class Confusion(BaseModel):
+class Confusion(BaseModel, defer_build=True):
     labels: list[str]
     counts: list[list[int]]
     """A row per true class, a column per answer of the artifact."""
 
 
-class ChangedSample(BaseModel):
+class ChangedSample(BaseModel, defer_build=True):
     """An evaluation sample on which the artifact and the source model disagree."""
 
     sample: str
@@ -63,7 +63,7 @@ class ChangedSample(BaseModel):
     artifact: str
 
 
-class Sensitivity(BaseModel):
+class Sensitivity(BaseModel, defer_build=True):
     """What quantization costs in one layer."""
 
     name: str
@@ -74,7 +74,7 @@ class Sensitivity(BaseModel):
     """The same for the model's outputs, when this layer alone is quantized."""
 
 
-class Diagnosis(BaseModel):
+class Diagnosis(BaseModel, defer_build=True):
     """A likely cause of lost accuracy, shown when an accuracy limit fails."""
 
     cause: str
@@ -82,7 +82,7 @@ class Diagnosis(BaseModel):
     recipe_lines: str = ""
 
 
-class Trial(BaseModel):
+class Trial(BaseModel, defer_build=True):
     """One candidate of the repair search, scored on tuning data."""
 
     description: str
@@ -91,7 +91,7 @@ class Trial(BaseModel):
     chosen: bool = False
 
 
-class Repair(BaseModel):
+class Repair(BaseModel, defer_build=True):
     scored_by: str
     trials: list[Trial]
     sufficient: bool
@@ -99,14 +99,14 @@ class Repair(BaseModel):
     """The choice, as lines to pin in the recipe."""
 
 
-class SoakPoint(BaseModel):
+class SoakPoint(BaseModel, defer_build=True):
     seconds: float
     latency: float
     power: float | None = None
     temperature: float | None = None
 
 
-class Milestone(BaseModel):
+class Milestone(BaseModel, defer_build=True):
     """The model as one stage left it."""
 
     stage: str
@@ -115,7 +115,7 @@ class Milestone(BaseModel):
     evidence: Evidence | None = None
 
 
-class Details(BaseModel):
+class Details(BaseModel, defer_build=True):
     layers: list[Layer] = []
     flash: dict[str, int] = {}
     """Bytes by purpose, adding up to the `flash` figure."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, Field, JsonValue
 
 from recipe_runner.details import Details
 from recipe_runner.figures import Evidence, Figure, figure
@@ -13,12 +13,12 @@ from recipe_runner.figures import Evidence, Figure, figure
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
-class Findings(BaseModel):
+class Findings(BaseModel, defer_build=True):
     """What a step adds to the report. It is cached with the step, so it names no path."""
 
     figures: dict[str, Figure] = {}
     warnings: list[str] = []
-    details: Details = Details()
+    details: Details = Field(default_factory=Details)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from recipe_runner.signature import Signature
 Kind = Literal["tflite", "onnx", "keras", "h5", "saved_model", "pt2"]
 
 
-class SourceSettings(BaseModel):
+class SourceSettings(BaseModel, defer_build=True):
     """How to read the source model, which is the step's input "model"."""
 
     kind: Kind
@@ -27,7 +27,7 @@ class ConvertSettings(SourceSettings):
     """Turn a uint8 graph into an int8 one."""
 
 
-class RunSettings(BaseModel):
+class RunSettings(BaseModel, defer_build=True):
     batch: int = 1
     """The model's own batch, where the samples have one of 1."""
 
@@ -43,7 +43,7 @@ class Converted(SourceInputs):
     precision: str
 
 
-class HostRun(BaseModel):
+class HostRun(BaseModel, defer_build=True):
     """Describes the outputs in the step's folder."""
 
     runtime: str = ""

@@ -23,7 +23,7 @@ EXTRAS = "extras"
 VENDOR_PLAN = "plan.json"
 
 
-class Choices(BaseModel):
+class Choices(BaseModel, defer_build=True):
     """The keys of `quantize` that a repair searches. With the data, they decide every byte."""
 
     model_config = ConfigDict(frozen=True)
@@ -50,17 +50,17 @@ class Choices(BaseModel):
         return "\n".join(["quantize:", *lines])
 
 
-class Request(BaseModel):
+class Request(BaseModel, defer_build=True):
     family: Family
     precision: Precision
     choices: Choices = Choices()
 
 
-class Result(BaseModel):
+class Result(BaseModel, defer_build=True):
     signature: Signature
 
 
-class VendorPlan(BaseModel):
+class VendorPlan(BaseModel, defer_build=True):
     """How a vendor's compiler is to quantize the float graph beside it."""
 
     version: Literal[1] = 1

@@ -15,13 +15,13 @@ Oracle = Literal["litert", "tflite-micro"]
 _MODULE = "recipe_runner.graphs.tflite"
 
 
-class SlimSettings(BaseModel):
+class SlimSettings(BaseModel, defer_build=True):
     oracle: Oracle = "litert"
     cycles: str | None = None
     skip: tuple[PassName, ...] = ()
 
 
-class PruneSettings(BaseModel):
+class PruneSettings(BaseModel, defer_build=True):
     below: float
 
 

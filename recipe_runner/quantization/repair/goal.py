@@ -8,7 +8,7 @@ from recipe_runner.recipe.schema import Recipe
 from recipe_runner.recipe.sections.task import Task
 
 
-class CostModel(BaseModel):
+class CostModel(BaseModel, defer_build=True):
     """How a back end predicts what a quantized model will cost."""
 
     entry: str
@@ -19,7 +19,7 @@ class CostModel(BaseModel):
     """Those whose limits the prediction may speak for."""
 
 
-class Goal(BaseModel):
+class Goal(BaseModel, defer_build=True):
     """Only the recipe's limits and its task: nothing that tells of the evaluation set."""
 
     task: Task | None = None
@@ -38,12 +38,12 @@ class Goal(BaseModel):
     seconds: float = 180
 
 
-class Quest(BaseModel):
+class Quest(BaseModel, defer_build=True):
     request: Request
     goal: Goal
 
 
-class Found(BaseModel):
+class Found(BaseModel, defer_build=True):
     choices: Choices
 
 
