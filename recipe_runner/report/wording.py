@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from recipe_runner.details import Diagnosis
-from recipe_runner.figures import Figure, unit_of
+from recipe_runner.figures import Figure, Unit, unit_of
 from recipe_runner.recipe.units import show
 from recipe_runner.report.model import Failure, Gate, Report
 
@@ -55,7 +55,7 @@ def _gate_row(gate: Gate, figure: Figure | None) -> GateRow:
     return GateRow(
         figure=gate.figure,
         value=amount(figure) if figure else "-",
-        limit=", ".join(f"{w} {show(v, unit)}" for w, v in bounds if v is not None) or "-",
+        limit=", ".join(f"{w} {bound(v, unit)}" for w, v in bounds if v is not None) or "-",
         margin=margin,
         evidence=figure.evidence if figure else "none",
         status=gate.status,
@@ -117,3 +117,9 @@ def variant_table(report: Report) -> list[list[str]]:
         cells = [f"{amount(figure)} ({figure.evidence})" if figure else "-" for figure in figures]
         rows.append([row.variant, *cells, row.verdict, "yes" if row.unbeaten else ""])
     return rows
+
+
+def bound(value: float, unit: Unit) -> str:
+    """A limit of 99.999% must not read as 100.00%."""
+    finer = unit == "ratio" and round(value, 4) != round(value, 7)
+    return f"{round(value * 100, 5):.7g}%" if finer else show(value, unit)
